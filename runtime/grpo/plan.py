@@ -1,0 +1,127 @@
+"""From a spec to the pods that run it, and the terms between a launcher and the roles that it starts.
+
+A pod runs `grpo role NAME...` with its roles. It learns everything else from the variables in `Variable`,
+and tells how it ended by `Exit` and by one line in its error file.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+from typing import Literal
+
+from grpo.spec import RunSpec, SpecError
+
+Engine = Literal["vllm", "transformers"]
+SyncMode = Literal["shared", "nccl", "lora", "checkpoint"]
+
+
+class Role(StrEnum):
+    ROLLOUT = "rollout"
+    ENV = "env"
+    INFERENCE = "inference"
+    TRAINER = "trainer"
+
+
+PORTS = {Role.ROLLOUT: 8000, Role.INFERENCE: 8001, Role.ENV: 8002, Role.TRAINER: 8003}
+"""Where each role serves on a cluster. `GET /health` there is the only route that needs no token."""
+
+GRACE_SECONDS = 120
+"""How long a trainer has to write a checkpoint after SIGTERM."""
+
+
+class Variable(StrEnum):
+    SPEC = "GRPO_SPEC"
+    """The file that holds the `GRPORun`. A role reads it once, when it starts."""
+    ROLLOUT_URL = "GRPO_ROLLOUT_URL"
+    """The only address that a role is given: replicas announce theirs to the rollout API."""
+    TOKEN = "GRPO_TOKEN"
+    """The run's bearer token."""
+    HOST = "GRPO_HOST"
+    """The pod's IP address. Unset, roles listen on free loopback ports instead of `PORTS`."""
+    STATE = "GRPO_STATE"
+    """A writable folder of the pod's own. The rollout API keeps its ledger there."""
+    OUTPUT = "GRPO_OUTPUT"
+    """The trainer's folder for the run's outputs."""
+    ERROR_FILE = "GRPO_ERROR_FILE"
+    """Where a failing role writes why."""
+    SOCKET = "GRPO_SOCKET"
+    """A listening socket for the rollout API to serve on, as an inherited file descriptor."""
+
+
+class Exit(IntEnum):
+    DONE = 0
+    """Only the trainer ends by itself, and then the run is complete."""
+    CRASHED = 1
+    """This or any unlisted code: a restart may help."""
+    FATAL = 3
+    """A restart cannot help: bad input, or a reward that fails."""
+    STOPPED = 143
+    """Ended by SIGTERM; the trainer has written a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    """Unique within the run: `rollout`, `env-0`, `inference-0`, `trainer`."""
+    roles: tuple[Role, ...]
+    gpus: int = 0
+    storage: Literal["ledger", "outputs"] | None = None
+    """The volume that must outlive the pod."""
+
+    @property
+    def ports(self) -> dict[Role, int]:
+        return {role: PORTS[role] for role in self.roles}
+
+
+@dataclass(frozen=True)
+class Plan:
+    pods: tuple[Pod, ...]
+    engine: Engine
+    sync_mode: SyncMode
+    trainer_gpus: int
+    shares_gpu: bool
+    """Whether inference runs on the trainer's GPU, in the trainer's pod."""
+
+
+def plan(spec: RunSpec) -> Plan:
+    """Raises `SpecError` for a layout that cannot work."""
+    inference = spec.inference
+    trainer_gpus = 1 if spec.training.gpus is None else spec.training.gpus
+    shares_gpu = inference.gpus == 0 and trainer_gpus > 0
+    on_gpu = shares_gpu or inference.gpus > 0
+    engine = inference.engine if inference.engine != "auto" else "vllm" if on_gpu else "transformers"
+    mode = spec.weight_sync.mode if spec.weight_sync.mode != "auto" else "shared" if shares_gpu else "nccl"
+
+    faults = {
+        "spec.inference.gpus: must be at least 1 beside a trainer on several GPUs": (
+            shares_gpu and trainer_gpus > 1
+        ),
+        "spec.inference.gpus: must be 0 beside a trainer on the CPU": inference.gpus > 0
+        and trainer_gpus == 0,
+        "spec.inference.replicas: only one replica can share the trainer's GPU; set inference.gpus": (
+            shares_gpu and inference.replicas > 1
+        ),
+        "spec.inference.dataParallel: needs inference.gpus of at least 1": (
+            inference.gpus == 0 and inference.data_parallel > 1
+        ),
+        "spec.inference.engine: vllm needs a GPU, and this run has none": engine == "vllm" and not on_gpu,
+        "spec.inference.engine: a transformers replica uses one GPU at most": (
+            engine == "transformers" and inference.gpus * inference.data_parallel > 1
+        ),
+        "spec.weightSync.mode: shared needs one trainer GPU and inference.gpus: 0": (
+            mode == "shared" and not shares_gpu
+        ),
+        "spec.weightSync.mode: NCCL cannot join two processes on one GPU; use shared, or set inference.gpus": (
+            mode == "nccl" and shares_gpu
+        ),
+    }
+    if any(faults.values()):
+        raise SpecError("\n".join(message for message, found in faults.items() if found))
+
+    pods = [Pod("rollout", (Role.ROLLOUT,), storage="ledger")]
+    pods += [Pod(f"env-{index}", (Role.ENV,)) for index in range(spec.env.replicas)]
+    if not shares_gpu:
+        gpus = inference.gpus * inference.data_parallel
+        pods += [Pod(f"inference-{index}", (Role.INFERENCE,), gpus) for index in range(inference.replicas)]
+    trainer_roles = (Role.TRAINER, Role.INFERENCE) if shares_gpu else (Role.TRAINER,)
+    pods.append(Pod("trainer", trainer_roles, trainer_gpus, "outputs"))
+    return Plan(tuple(pods), engine, mode, trainer_gpus, shares_gpu)

@@ -1,0 +1,1 @@
+"""The rollout API: the one coordinator of a run. It never imports torch."""

@@ -1,0 +1,31 @@
+"""What every part of the spec shares."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
+from pydantic.alias_generators import to_camel
+
+
+class SpecError(Exception):
+    """Input that cannot be used. Each line of the message starts with a field's path or a file's name."""
+
+
+class Section(BaseModel):
+    """A mapping in a `GRPORun`: camelCase in the file, no unknown fields, documented by docstrings."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        allow_inf_nan=False,
+        extra="forbid",
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _a_boolean_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        # YAML reads yes, no, on and off as booleans, which Pydantic would take for 1 and 0.
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and annotation not in (bool, bool | None):
+            raise ValueError("must not be true or false")
+        return value

@@ -1,0 +1,103 @@
+"""Read a `GRPORun` from YAML, and say what is wrong with it in the file's own terms."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from grpo.spec.base import SpecError
+from grpo.spec.run import GRPORun
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value} is set twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_run(file: Path, overrides: Sequence[str] = ()) -> GRPORun:
+    """The run in `file`, with overrides such as `training.steps=5` applied to its spec."""
+    try:
+        with file.open("rb") as stream:
+            documents = [each for each in yaml.load_all(stream, _Loader) if each is not None]
+    except OSError as error:
+        raise SpecError(f"{file}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        raise SpecError(f"{file}: not valid YAML: {' '.join(str(error).split())}") from None
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise SpecError(f"{file}: must hold one GRPORun and nothing else")
+    for override in overrides:
+        _apply(documents[0], override)
+    return parse_run(documents[0])
+
+
+def parse_run(document: dict[str, Any]) -> GRPORun:
+    """Validate a resource as a file or the API server gives it."""
+    try:
+        return GRPORun.model_validate({key: value for key, value in document.items() if key != "status"})
+    except ValidationError as error:
+        raise SpecError("\n".join(map(_explain, error.errors()))) from None
+
+
+def _apply(document: dict[str, Any], override: str) -> None:
+    path, equals, text = override.partition("=")
+    if not equals:
+        raise SpecError(f"--set {override}: write it as FIELD=VALUE, such as training.steps=5")
+    names = path.strip().removeprefix("spec.").replace("[", ".").replace("]", "").split(".")
+    *parents, last = ["spec", *names]
+    node: Any = document
+    try:
+        for name in parents:
+            node = node[int(name)] if isinstance(node, list) else node.setdefault(name, {})
+        node[int(last) if isinstance(node, list) else last] = yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise SpecError(f"--set {override}: the value is not valid YAML; quote it") from None
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise SpecError(f"--set {override}: the spec has no {path}") from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    location = error["loc"]
+    message = error["msg"].removeprefix("Value error, ")
+    if message.startswith("spec."):
+        return message  # a rule across sections names its own field
+    if error["type"] == "extra_forbidden":
+        known = {name.lower(): name for name in _fields_at(location[:-1])}
+        close = difflib.get_close_matches(str(location[-1]).lower(), known, n=1)
+        message = f"unknown field; did you mean {known[close[0]]}?" if close else "unknown field"
+    elif error["type"] == "missing":
+        message = "is required"
+    elif error["type"] == "model_type":
+        message = f"must be a mapping with some of: {', '.join(_fields_at(location))}"
+    elif not isinstance(error["input"], dict | list):
+        message += f" (got {error['input']!r:.80})"
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return f"{path.lstrip('.')}: {message}"
+
+
+def _fields_at(location: Sequence[str | int]) -> dict[str, Any]:
+    """The fields of the section at `location`, with their types."""
+    fields = _fields_of(GRPORun)
+    for part in location:
+        if isinstance(part, str):
+            fields = _fields_of(fields.get(part))
+    return fields
+
+
+def _fields_of(annotation: Any) -> dict[str, Any]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+    return next(filter(None, map(_fields_of, get_args(annotation))), {})
