@@ -31,6 +31,10 @@ GRACE_SECONDS = 120
 class Variable(StrEnum):
     SPEC = "GRPO_SPEC"
     """The file that holds the `GRPORun`. A role reads it once, when it starts."""
+    BASE = "GRPO_BASE"
+    """The folder that the spec's relative paths start from, if not the one that holds `SPEC`."""
+    REVISION = "GRPO_REVISION"
+    """The model's commit on the hub, if the launcher knows the one that the run started with."""
     ROLLOUT_URL = "GRPO_ROLLOUT_URL"
     """The only address that a role is given: replicas announce theirs to the rollout API."""
     TOKEN = "GRPO_TOKEN"

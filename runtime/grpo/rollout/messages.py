@@ -1,8 +1,10 @@
 """What the roles say to the rollout API, and what it answers."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+MAX_EVAL_ROWS = 100_000
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Kind = Literal["train", "eval"]
@@ -64,7 +66,8 @@ class Sample(Completion):
 class Group(Message):
     environment: str
     row: Count
-    prompt: str
+    prompt: str | list[dict[str, Any]]
+    """As the dataset has it."""
     prompt_ids: list[Count] = Field(min_length=1)
     samples: list[Sample] = Field(min_length=1)
     metrics: dict[str, float] = {}
@@ -93,6 +96,8 @@ class Inputs(Message):
 class WorkerBeat(Message):
     worker: str = Field(max_length=100)
     inputs: Inputs
+    tasks: list[Task] = Field(max_length=4096)
+    """The leases to renew."""
 
 
 class Replica(Message):
@@ -102,7 +107,6 @@ class Replica(Message):
 
 
 class LeaseRequest(Message):
-    worker: str = Field(max_length=100)
     limit: int = Field(ge=1, le=4096)
 
 
@@ -133,10 +137,16 @@ class Publication(Message):
 
 class EvaluationRequest(Message):
     version: Version
-    rows: int = Field(ge=1, le=100_000)
+    rows: int = Field(ge=1, le=MAX_EVAL_ROWS)
+
+
+class Commit(Message):
+    version: Version
 
 
 class Batch(Message):
+    missing: Count
+    """Groups still to come. Until it is 0, the lists are empty."""
     groups: list[Group]
     dropped: list[str]
     """The reason for each group that was dropped on the way."""

@@ -38,6 +38,8 @@ EXPERIMENT_FIELDS = (
 class Model(Section):
     name: str = Field(min_length=1, max_length=1024)
     """A name on the Hugging Face hub, or a folder."""
+    revision: str | None = Field(None, min_length=1, max_length=256)
+    """A branch, tag or commit on the hub. A run stays on the commit that it started with."""
 
 
 class Sampling(Section):

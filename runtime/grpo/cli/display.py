@@ -1,0 +1,73 @@
+"""What `grpo run` shows. Prompts and completions are printed as plain text, whatever they hold."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from grpo.outputs import EVAL_SAMPLES, Outputs
+from grpo.rollout.messages import Progress
+
+SHOWN_SAMPLES = 6
+
+console = Console(markup=False, highlight=False, emoji=False)
+
+
+def plain(text: str, keep: str = "\n") -> str:
+    """Without the control characters that a terminal would obey."""
+    return "".join(each if each.isprintable() or each in keep else ascii(each)[1:-1] for each in text)
+
+
+def tell(message: str) -> None:
+    console.print(plain(message), soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(steps: int) -> Iterator[Callable[[Progress], None]]:
+    """Where the output is not a terminal, each new step is a line instead."""
+    columns = (
+        "{task.description:10}",
+        bars.BarColumn(20),
+        bars.MofNCompleteColumn(),
+        "{task.fields[figures]}",
+    )
+    with bars.Progress(*columns, bars.TimeElapsedColumn(), console=console) as bar:
+        task = bar.add_task("starting", total=steps, figures="")
+
+        def show(progress: Progress) -> None:
+            figures = ""
+            if progress.reward is not None:
+                figures = f"reward {progress.reward:.3f}  {progress.tokens_per_second:,.0f} tokens/s"
+            if figures and not console.is_terminal and progress.step != bar.tasks[0].completed:
+                tell(f"step {progress.step}/{steps}  {figures}")
+            if progress.phase != "starting" or progress.step:
+                bar.update(task, description=progress.phase, completed=progress.step, figures=figures)
+
+        yield show
+        bar.update(task, description="complete", completed=steps)
+
+
+def show_result(outputs: Outputs) -> None:
+    summary = json.loads(outputs.summary.read_bytes())
+    before, after = (
+        [row for row in outputs.rows(EVAL_SAMPLES) if row["step"] == step] for step in (0, summary["steps"])
+    )
+    if before:
+        table = Table("Held-out prompt", "Before", "Reward", "After", "Reward")
+        for old, new in list(zip(before, after, strict=False))[:SHOWN_SAMPLES]:
+            cells = [old["prompt"] if isinstance(old["prompt"], str) else old["prompt"][-1]["content"]]
+            for row in (old, new):
+                cells += [row["completion"], "-" if row["reward"] is None else f"{row['reward']:.2f}"]
+            table.add_row(*(Text(_shortened(cell)) for cell in cells))
+        console.print(table)
+    if summary["eval_before"] is not None and summary["eval_after"] is not None:
+        tell(f"Mean reward on held-out prompts: {summary['eval_before']:.3f} -> {summary['eval_after']:.3f}")
+    tell(f"The trained model is in {outputs.final_model}")
+
+
+def _shortened(text: str) -> str:
+    return plain(text if len(text) <= 200 else f"{text[:100]} ... {text[-95:]}", keep="")

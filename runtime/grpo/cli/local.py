@@ -1,0 +1,95 @@
+"""The commands that work on this machine. Each imports what it needs when it runs, so that `grpo` starts fast."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from grpo.limits import check_supported
+from grpo.outputs import Outputs
+from grpo.plan import Role
+from grpo.spec import RunSpec, SpecError, load_run
+
+if TYPE_CHECKING:
+    from grpo.env.workload import Workload
+
+File = Annotated[Path, typer.Argument(help="A GRPORun file.", show_default=False)]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="FIELD=VALUE", help="Change a field of the spec, as in training.steps=5."),
+]
+
+
+def run(
+    file: File,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the outputs.")],
+    overrides: Overrides = None,
+    gpus: Annotated[str | None, typer.Option(help="The GPUs to use, as in 0,1.", show_default="all")] = None,
+) -> None:
+    """Train on this machine. The same command resumes an interrupted run."""
+    from grpo.cli import display
+    from grpo.local import machine
+    from grpo.local.launcher import Launcher
+
+    resource = load_run(file, overrides or ())
+    spec, base, outputs = resource.spec, file.absolute().parent, Outputs(output.absolute())
+    resumed = outputs.check_resumable(spec)
+    workload = _check(spec, base, resumed.inputs.model_revision if resumed else None)
+    outputs.check_resumable(spec, workload.inputs)
+    devices = machine.choose_gpus(gpus)
+    layout = machine.fit(spec, devices)
+    try:
+        lock = outputs.lock("run")
+    except OSError as error:
+        raise SpecError(f"--output: cannot write to {output}: {error.strerror}") from None
+
+    with lock:
+        where = "the GPU" if layout.trainer_gpus else "the CPU"
+        start = f"Resuming after step {outputs.checkpoint_steps()[-1]}: training" if resumed else "Training"
+        display.tell(f"{start} {spec.model.name} on {where}. Logs are in {outputs.logs}")
+        with display.progress_bar(spec.training.steps) as show:
+            launcher = Launcher(resource, layout, base, workload.inputs.model_revision, outputs, devices)
+            launcher.run(show, display.tell)
+    display.show_result(outputs)
+
+
+def validate(
+    file: File,
+    show: Annotated[int, typer.Option(min=0, help="Print this many prompts as the model sees them.")] = 0,
+    overrides: Overrides = None,
+) -> None:
+    """Check the spec, the data and the rewards, without loading weights."""
+    from grpo.cli.display import tell
+
+    resource = load_run(file, overrides or ())
+    workload = _check(resource.spec, file.absolute().parent)
+    for environment in workload.environments:
+        table, rewards = environment.train, ", ".join(reward.name for reward in environment.rewards)
+        tell(
+            f"{environment.spec.name}: {len(table.rows)} rows, {environment.eval_rows} held out; rewards: {rewards}"
+        )
+        for row in table.rows[:show]:
+            [(text, token_ids)] = workload.prompter.render(environment.spec, table, [row])
+            tell(f"--- {table.where(row)}, {len(token_ids)} tokens\n{text}")
+    tell(f"{resource.metadata.name} is valid; maxModelLen is {workload.inputs.max_model_len}")
+
+
+def role(
+    names: Annotated[list[Role], typer.Argument(help="Several roles run under one supervisor.")],
+) -> None:
+    """Be one role of a run. `grpo run` and the operator start this."""
+    from grpo.local.supervisor import supervise
+    from grpo.roles import leave, run_role
+
+    if len(names) == 1:
+        run_role(names[0])
+    leave(*supervise(names))
+
+
+def _check(spec: RunSpec, base: Path, revision: str | None = None) -> "Workload":
+    from grpo.env.workload import load_workload
+
+    check_supported(spec)
+    with tempfile.TemporaryDirectory() as scratch:
+        return load_workload(spec, base, Path(scratch), revision)

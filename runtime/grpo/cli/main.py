@@ -1,0 +1,29 @@
+"""The entry point."""
+
+import sys
+
+import typer
+
+from grpo.cli import cluster, local
+from grpo.errors import RunError
+from grpo.spec import SpecError
+
+app = typer.Typer(
+    help="Train a language model with GRPO from one file, here or on Kubernetes.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (local.run, local.validate, cluster.render, cluster.submit, cluster.download, local.role):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exits with 2 for input that cannot be used, and with 1 for a run that failed or was interrupted."""
+    try:
+        app(prog_name="grpo")
+    except (SpecError, RunError) as error:
+        from grpo.cli.display import plain
+
+        print(f"error: {plain(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SpecError) else 1)

@@ -1,0 +1,9 @@
+"""Failures that are told to the user in one line, without a traceback."""
+
+
+class RunError(Exception):
+    """Something failed, and a restart may help."""
+
+
+class FatalError(RunError):
+    """Something failed that would fail again."""

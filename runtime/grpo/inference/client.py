@@ -1,0 +1,154 @@
+"""How env workers sample from a replica, and how the trainer controls one. The routes are vLLM's."""
+
+import json
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from grpo.connection import Connection, Unreachable
+from grpo.rollout.messages import Completion, Version
+from grpo.waiting import PATIENCE_SECONDS
+
+GENERATE = "/inference/v1/generate"
+ATTEMPT_HEADER = "X-Grpo-Attempt"
+
+CONTROL_SECONDS = 600.0
+"""The deadline for each stage of a sync."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    prompt_ids: list[int]
+    size: int
+    max_tokens: int
+    temperature: float
+    seed: int
+
+
+class Logprob(BaseModel):
+    logprob: float
+
+
+class Logprobs(BaseModel):
+    content: list[Logprob]
+
+
+class Span(BaseModel):
+    version: str
+
+
+class Choice(BaseModel):
+    index: int
+    token_ids: list[int]
+    logprobs: Logprobs
+    finish_reason: Literal["stop", "length", "abort"]
+    weight_versions: list[Span] | None
+
+
+class Choices(BaseModel):
+    choices: list[Choice]
+
+
+def generate(replica: Connection, request: Generation) -> list[Completion]:
+    sampling = {
+        "n": request.size,
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "seed": request.seed,
+        "top_p": 1.0,
+        "top_k": 0,
+        "logprobs": 0,
+        "detokenize": False,
+    }
+    body = {"token_ids": request.prompt_ids, "sampling_params": sampling}
+    answer = Choices.model_validate_json(replica.call("POST", GENERATE, body, timeout=PATIENCE_SECONDS))
+    completions = []
+    for choice in sorted(answer.choices, key=lambda choice: choice.index):
+        if choice.finish_reason == "abort" or not choice.weight_versions:
+            raise Unreachable(f"{replica.name} gave up on the request")
+        completions.append(
+            Completion(
+                token_ids=choice.token_ids,
+                logprobs=[each.logprob for each in choice.logprobs.content],
+                finish_reason=choice.finish_reason,
+                oldest=Version.parse(choice.weight_versions[0].version),
+                newest=Version.parse(choice.weight_versions[-1].version),
+            )
+        )
+    return completions
+
+
+class ReplicaPool:
+    """Sends each group whole, for its shared prefix, to the replica with the fewest of ours in hand."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._connections: dict[str, Connection] = {}
+        self._load: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def use(self, urls: list[str]) -> None:
+        with self._lock:
+            self._connections = {
+                url: self._connections.get(url) or Connection(f"the replica at {url}", url, self._token)
+                for url in urls
+            }
+
+    def generate(self, request: Generation) -> list[Completion]:
+        with self._lock:
+            if not self._connections:
+                raise Unreachable("no replica holds the published version")
+            url = min(self._connections, key=self._load.__getitem__)
+            connection = self._connections[url]
+            self._load[url] += 1
+        try:
+            return generate(connection, request)
+        finally:
+            with self._lock:
+                self._load[url] -= 1
+
+
+class ReplicaControl:
+    """The trainer's hold on one replica. It also serves as vLLM's `VLLMWeightSyncClient`."""
+
+    def __init__(self, url: str, token: str, attempt: int) -> None:
+        self.name = f"the replica at {url}"
+        self._connection = Connection(self.name, url, token, {ATTEMPT_HEADER: str(attempt)})
+
+    def is_up(self) -> bool:
+        try:
+            self._connection.call("GET", "/health", timeout=10)
+        except Unreachable:
+            return False
+        return True
+
+    def pause(self) -> None:
+        """Requests in flight wait, and nothing that was cached from the old weights is used again."""
+        self._post("/pause?mode=keep&clear_cache=true")
+
+    def resume(self, version: Version) -> None:
+        self._post("/update_weight_version", {"new_version": str(version)})
+        self._post("/resume")
+
+    def call_workers(self, method: str, **arguments: Any) -> list[Any]:
+        """Call a method of `WorkerExtension` on each of the replica's workers."""
+        answer = self._post("/collective_rpc", {"method": method, "kwargs": arguments})
+        return list(json.loads(answer)["results"])
+
+    def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
+        self._post("/init_weight_transfer_engine", {"init_info": init_info})
+
+    def start_weight_update(self) -> None:
+        self._post("/start_weight_update")
+
+    def update_weights(self, update_info: Any) -> None:
+        self._post("/update_weights", {"update_info": update_info})
+
+    def finish_weight_update(self, weight_version: str | None = None) -> None:
+        self._post("/finish_weight_update", {"weight_version": weight_version})
+
+    def _post(self, path: str, body: Any = None) -> bytes:
+        return self._connection.call("POST", path, body, timeout=CONTROL_SECONDS)

@@ -1,0 +1,19 @@
+"""What the trainer can ask of a replica's workers; vLLM loads it through `--worker-extension-cls`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from grpo.sync import proof, shared
+from grpo.sync.layout import checkpoint_views
+
+
+class WorkerExtension:
+    get_model: Callable[[], torch.nn.Module]
+
+    def grpo_fingerprints(self) -> dict[str, list[int]]:
+        return proof.fingerprints(checkpoint_views(self.get_model()))
+
+    def grpo_share_weights(self) -> dict[str, Any]:
+        return shared.export(checkpoint_views(self.get_model()))

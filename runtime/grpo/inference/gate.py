@@ -1,0 +1,36 @@
+"""ASGI middleware in front of either engine; vLLM loads it through `--middleware`."""
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from grpo.inference.client import ATTEMPT_HEADER, GENERATE
+from grpo.plan import Variable
+from grpo.serving import TokenGuard, refusal
+from grpo.settings import variable
+
+
+class Gate:
+    """Asks for the run's token, refuses a superseded trainer, and lets nothing generate before a sync."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._guard = TokenGuard(self._admit, variable(Variable.TOKEN))
+        self._attempt = 0
+        self._open = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._guard(scope, receive, send)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            attempt = Headers(scope=scope).get(ATTEMPT_HEADER, "")
+            if attempt.isdecimal() and int(attempt) < self._attempt:
+                app = refusal(409, f"attempt {attempt} is over; this replica is at attempt {self._attempt}")
+            elif attempt.isdecimal():
+                self._attempt = int(attempt)
+                # The trainer resumes a replica only after it has proved its weights.
+                self._open |= scope["path"] == "/resume"
+            elif scope["path"] == GENERATE and not self._open:
+                app = refusal(503, "this replica has not been given the policy's weights yet")
+        await app(scope, receive, send)

@@ -1,0 +1,127 @@
+"""A small engine behind the routes of vLLM that a run uses, for machines without a GPU."""
+
+import asyncio
+import queue
+import threading
+from concurrent.futures import Future
+from typing import Annotated, Any, NoReturn
+
+import torch
+from fastapi import Body, FastAPI, HTTPException
+from pydantic import BaseModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from grpo.inference.client import GENERATE, Choice, Choices, Generation, Logprob, Logprobs, Span
+from grpo.inference.extension import WorkerExtension
+from grpo.inference.gate import Gate
+from grpo.inference.sampler import Draw, sample
+from grpo.pretrained import Pretrained
+from grpo.serving import new_app
+from grpo.sync.gloo import GlooReceiver
+
+MAX_BATCH_TOKENS = 2**16
+"""Prompts and completions of one batch together; it bounds the key-value cache."""
+
+GATHER_SECONDS = 0.03
+"""The requests of a step arrive one by one, and a batch waits this long for the next."""
+
+
+class SamplingParams(BaseModel):
+    n: int
+    max_tokens: int
+    temperature: float
+    seed: int
+
+
+class Engine(WorkerExtension, GlooReceiver):
+    def __init__(self, source: Pretrained, on_gpu: bool) -> None:
+        dtype = torch.bfloat16 if on_gpu else torch.float32
+        self._model = AutoModelForCausalLM.from_pretrained(source.name, revision=source.revision, dtype=dtype)
+        self._model.to("cuda" if on_gpu else "cpu").requires_grad_(False)
+        tokenizer = AutoTokenizer.from_pretrained(source.name, revision=source.revision)
+        configured = self._model.generation_config.eos_token_id
+        self._stop_ids = {
+            tokenizer.eos_token_id,
+            *(configured if isinstance(configured, list) else [configured]),
+        }
+        self._waiting: queue.SimpleQueue[tuple[Generation, Future[Choices]]] = queue.SimpleQueue()
+        self._turn = threading.Condition()  # held for a whole batch, so a sync never falls within one
+        self._paused = False
+        self.version = "initial"
+
+    def get_model(self) -> torch.nn.Module:
+        model: torch.nn.Module = self._model
+        return model
+
+    def pause(self) -> None:
+        self._paused = True
+        with self._turn:
+            pass
+
+    def resume(self) -> None:
+        with self._turn:
+            self._paused = False
+            self._turn.notify()
+
+    def submit(self, request: Generation) -> Future[Choices]:
+        future: Future[Choices] = Future()
+        future.set_running_or_notify_cancel()
+        self._waiting.put((request, future))
+        return future
+
+    def run(self) -> NoReturn:
+        while True:
+            batch = self._gather()
+            with self._turn:
+                self._turn.wait_for(lambda: not self._paused)
+                groups = sample(self._model, [request for request, _ in batch], self._stop_ids)
+                for (_, future), draws in zip(batch, groups, strict=True):
+                    future.set_result(Choices(choices=[self._choice(*each) for each in enumerate(draws)]))
+
+    def _gather(self) -> list[tuple[Generation, Future[Choices]]]:
+        batch = [self._waiting.get()]
+        while (
+            sum(each.size * (len(each.prompt_ids) + each.max_tokens) for each, _ in batch) < MAX_BATCH_TOKENS
+        ):
+            try:
+                batch.append(self._waiting.get(timeout=GATHER_SECONDS))
+            except queue.Empty:
+                break
+        return batch
+
+    def _choice(self, index: int, draw: Draw) -> Choice:
+        return Choice(
+            index=index,
+            token_ids=draw.token_ids,
+            logprobs=Logprobs(content=[Logprob(logprob=each) for each in draw.logprobs]),
+            finish_reason="stop" if draw.stopped else "length",
+            weight_versions=[Span(version=self.version)],
+        )
+
+
+def create_app(engine: Engine) -> FastAPI:
+    app = new_app("Transformers engine")
+    app.add_middleware(Gate)
+    app.post("/pause")(engine.pause)
+    app.post("/resume")(engine.resume)
+
+    @app.post(GENERATE)
+    async def generate(token_ids: list[int], sampling_params: SamplingParams) -> Choices:
+        given = sampling_params
+        request = Generation(token_ids, given.n, given.max_tokens, given.temperature, given.seed)
+        return await asyncio.wrap_future(engine.submit(request))
+
+    @app.post("/update_weight_version")
+    async def update_weight_version(new_version: Annotated[str, Body(embed=True)]) -> None:
+        engine.version = new_version
+
+    @app.post("/collective_rpc")
+    def collective_rpc(method: Annotated[str, Body()], kwargs: dict[str, Any]) -> dict[str, list[Any]]:
+        if not method.startswith("grpo_") or not hasattr(engine, method):
+            raise HTTPException(404, f"there is no method {method}")
+        try:
+            return {"results": [getattr(engine, method)(**kwargs)]}
+        except Exception as error:
+            raise HTTPException(500, f"{type(error).__name__}: {error}") from error
+
+    return app

@@ -1,0 +1,60 @@
+"""Fits a spec to this machine: its GPUs, and what is installed."""
+
+import importlib.util
+import os
+
+from grpo.plan import Plan, plan
+from grpo.spec import RunSpec, SpecError
+
+
+def visible_gpus() -> list[str]:
+    """As entries of `CUDA_VISIBLE_DEVICES`."""
+    if importlib.util.find_spec("torch") is None:
+        return []
+    import torch
+
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [name.strip() for name in listed.split(",")][:count] if listed else [str(n) for n in range(count)]
+
+
+def choose_gpus(option: str | None) -> list[str]:
+    visible = visible_gpus()
+    if option is None:
+        return visible
+    chosen = option.replace(",", " ").split()
+    if unknown := [name for name in chosen if name not in visible]:
+        raise SpecError(
+            f"--gpus: there is no GPU {unknown[0]} here; PyTorch sees {', '.join(visible) or 'none'}"
+        )
+    return chosen
+
+
+def fit(spec: RunSpec, gpus: list[str]) -> Plan:
+    """Fills in `training.gpus`, and refuses a run that this machine cannot start."""
+    if spec.training.gpus is None:
+        spec.training.gpus = 1 if gpus or spec.inference.gpus else 0
+    layout = plan(spec)
+    if (needed := sum(pod.gpus for pod in layout.pods)) > len(gpus):
+        fields = "spec.training.gpus" + (" and spec.inference.gpus" if spec.inference.gpus else "")
+        raise SpecError(f"{fields}: the run needs {needed} GPU(s), and has {len(gpus)} here")
+    if importlib.util.find_spec("torch") is None:
+        raise SpecError("training needs PyTorch: install grpo-operator with its `trainer` extra")
+    if layout.engine == "vllm" and importlib.util.find_spec("vllm") is None:
+        raise SpecError(
+            "spec.inference.engine: vLLM is not installed; install grpo-operator with its `vllm` extra, "
+            "or set this to transformers"
+        )
+    return layout
+
+
+def gpu_variables(layout: Plan, gpus: list[str]) -> dict[str, dict[str, str]]:
+    """For each pod. The trainer takes the first GPUs, and the replicas those that follow."""
+    remaining = iter(gpus)
+    variables = {}
+    for pod in sorted(layout.pods, key=lambda pod: pod.name != "trainer"):
+        variables[pod.name] = {"CUDA_VISIBLE_DEVICES": ",".join(next(remaining) for _ in range(pod.gpus))}
+        if len(set(gpus)) < len(gpus):
+            # A GPU listed twice stands in for two, which NCCL allows only to what it takes for two machines.
+            variables[pod.name]["NCCL_HOSTID"] = pod.name
+    return variables

@@ -1,0 +1,169 @@
+"""A run's output folder: what it holds, and which experiment it belongs to."""
+
+import fcntl
+import importlib.metadata
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from pydantic import BaseModel
+
+from grpo.errors import FatalError, RunError
+from grpo.rollout.messages import Inputs
+from grpo.spec import EXPERIMENT_FIELDS, RunSpec, SpecError
+
+FORMAT = 1
+"""Of `run.json`, `summary.json` and the JSONL files."""
+
+METRICS, SAMPLES, EVAL, EVAL_SAMPLES = "metrics.jsonl", "samples.jsonl", "eval.jsonl", "eval_samples.jsonl"
+JOURNALS = (METRICS, SAMPLES, EVAL, EVAL_SAMPLES)
+
+
+class Record(BaseModel):
+    """`run.json`: the experiment, with every default filled in."""
+
+    format: int = FORMAT
+    attempt: int = 0
+    spec: RunSpec
+    inputs: Inputs
+
+
+class Outputs:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.checkpoints = folder / "checkpoints"
+        self.final_model = folder / "final_model"
+        self.logs = folder / "logs"
+        self.summary = folder / "summary.json"
+        self._record = folder / "run.json"
+
+    def lock(self, name: str) -> IO[str]:
+        """Held until the file is closed, or the process ends in whatever way."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        file = (self.folder / f".{name}.lock").open("w")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise RunError(f"another {name} is using {self.folder}") from None
+        return file
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step_{step}"
+
+    def checkpoint_steps(self) -> list[int]:
+        matches = (re.fullmatch(r"step_(\d+)", path.name) for path in self.checkpoints.glob("step_*"))
+        return sorted(int(match[1]) for match in matches if match)
+
+    def read_record(self) -> Record | None:
+        if not self._record.exists():
+            return None
+        stored = json.loads(self._record.read_bytes())
+        require_format(stored, FORMAT, self._record)
+        return Record.model_validate(stored)
+
+    def write_record(self, record: Record) -> None:
+        write_atomically(self._record, record.model_dump_json(indent=2))
+
+    def check_resumable(self, spec: RunSpec, inputs: Inputs | None = None) -> Record | None:
+        """The record of the run that a start here would resume, if any. Raises if it is another experiment."""
+        record, steps = self.read_record(), self.checkpoint_steps()
+        if record is None:
+            for path in (self.checkpoints, self.final_model, *(self.folder / name for name in JOURNALS)):
+                if path.exists():
+                    raise SpecError(
+                        f"{path} is not from a GRPORun and would be overwritten; use another folder"
+                    )
+        if record is None or not steps:
+            return None
+        changed = list(_changed_fields(record.spec, spec))
+        if inputs and not changed:
+            changed = [
+                field for field, digest in record.inputs.hashes.items() if inputs.hashes.get(field) != digest
+            ]
+        if changed:
+            raise SpecError(
+                f"{', '.join(changed)}: changed since the run in {self.folder} started; "
+                "undo the change to resume it, or use another output folder"
+            )
+        if spec.training.steps < steps[-1]:
+            raise SpecError(f"spec.training.steps: the run in {self.folder} is already at step {steps[-1]}")
+        return record
+
+    def rows(self, journal: str) -> Iterator[dict[str, Any]]:
+        """Whole lines only: a killed trainer may have left half of one."""
+        if (self.folder / journal).exists():
+            with (self.folder / journal).open("rb") as file:
+                yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+
+    def eval_reward(self, step: int) -> float | None:
+        """The mean over all environments' scored samples."""
+        rows = [row for row in self.rows(EVAL) if row["step"] == step and row["samples"]]
+        samples = sum(row["samples"] for row in rows)
+        return sum(row["reward"] * row["samples"] for row in rows) / samples if samples else None
+
+    def write_summary(self, status: Literal["Complete", "Failed"], message: str) -> None:
+        steps = max((row["step"] for row in self.rows(METRICS)), default=0)
+        record = self.read_record()
+        summary = {
+            "format": FORMAT,
+            "status": status,
+            "message": message,
+            "steps": steps,
+            "eval_before": self.eval_reward(0),
+            "eval_after": self.eval_reward(steps) if status == "Complete" else None,
+            "versions": _versions(),
+            "model_revision": record.inputs.model_revision if record else None,
+            "input_hashes": record.inputs.hashes if record else {},
+        }
+        write_atomically(self.summary, json.dumps(summary, indent=2))
+
+
+def require_format(stored: dict[str, Any], known: int, file: Path) -> None:
+    if stored["format"] > known:
+        raise FatalError(
+            f"{file} has format {stored['format']}, from a later release; this one reads {known}"
+        )
+
+
+def write_atomically(file: Path, text: str) -> None:
+    partial = file.with_name(f".{file.name}.partial")
+    partial.write_text(text + "\n", encoding="utf-8")
+    flush(partial)
+    partial.replace(file)
+
+
+def flush(path: Path) -> None:
+    """Force a file, or a folder's entries, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _changed_fields(old: RunSpec, new: RunSpec) -> Iterator[str]:
+    for field in EXPERIMENT_FIELDS:
+        before, after = old.model_dump(), new.model_dump()
+        for name in field.split("."):
+            before, after = before[name], after[name]
+        yield from _differences(f"spec.{field}", before, after)
+
+
+def _differences(path: str, before: Any, after: Any) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _differences(f"{path}.{key}", before.get(key), after.get(key))
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for index, pair in enumerate(zip(before, after, strict=True)):
+            yield from _differences(f"{path}[{index}]", *pair)
+    elif before != after:
+        yield path
+
+
+def _versions() -> dict[str, str]:
+    names = ("grpo-operator", "torch", "transformers", "vllm", "math-verify")
+    return {name: found.version for name in names for found in importlib.metadata.distributions(name=name)}

@@ -1,0 +1,83 @@
+"""How the other roles talk to the rollout API. Every call is safe to repeat, and is, while it is away."""
+
+import logging
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from grpo.connection import Connection, Unreachable
+from grpo.rollout import messages as m
+from grpo.waiting import Deadline
+
+log = logging.getLogger(__name__)
+
+_REPLICAS = TypeAdapter(list[m.Replica])
+
+
+class RolloutClient:
+    def __init__(self, url: str, token: str) -> None:
+        self._connection = Connection("the rollout API", url, token)
+
+    def worker_beat(self, beat: m.WorkerBeat) -> None:
+        self._call("POST", "/workers", beat)
+
+    def wait_for_inputs(self) -> m.Inputs:
+        deadline = Deadline("an env worker to check the data")
+        while (answer := self._call("GET", "/inputs")) == b"null":
+            deadline.check(pause=0.2)
+        return m.Inputs.model_validate_json(answer)
+
+    def replica_beat(self, replica: m.Replica) -> None:
+        self._call("POST", "/replicas", replica)
+
+    def replicas(self) -> list[m.Replica]:
+        return _REPLICAS.validate_json(self._call("GET", "/replicas"))
+
+    def lease(self, limit: int) -> m.Leases:
+        return m.Leases.model_validate_json(self._call("POST", "/leases", m.LeaseRequest(limit=limit)))
+
+    def release(self, task: m.Task) -> None:
+        self._call("POST", "/releases", task)
+
+    def submit(self, task: m.Task, group: m.Group) -> None:
+        self._call("POST", "/groups", m.Submission(task=task, group=group))
+
+    def drop(self, task: m.Task, reason: str) -> None:
+        self._call("POST", "/drops", m.Drop(task=task, reason=reason))
+
+    def start_attempt(self, request: m.AttemptRequest) -> int:
+        return int(self._call("POST", "/attempts", request))
+
+    def publish(self, version: m.Version, replicas: list[str]) -> None:
+        self._call("POST", "/versions", m.Publication(version=version, replicas=replicas))
+
+    def open_evaluation(self, version: m.Version, rows: int) -> None:
+        self._call("POST", "/evaluations", m.EvaluationRequest(version=version, rows=rows))
+
+    def batch(self, attempt: int, kind: m.Kind, step: int) -> m.Batch:
+        return m.Batch.model_validate_json(self._call("GET", f"/batches/{kind}/{step}?attempt={attempt}"))
+
+    def commit(self, version: m.Version) -> None:
+        self._call("POST", "/commits", m.Commit(version=version))
+
+    def report(self, progress: m.Progress) -> None:
+        self._call("POST", "/status", progress)
+
+    def status(self) -> m.Progress | None:
+        """One quick try, for a launcher that has other things to watch."""
+        try:
+            return m.Progress.model_validate_json(self._connection.call("GET", "/status", timeout=1))
+        except Unreachable:
+            return None
+
+    def _call(self, method: str, path: str, body: Any = None) -> bytes:
+        deadline = Deadline("the rollout API")
+        warned = False
+        while True:
+            try:
+                return self._connection.call(method, path, body)
+            except Unreachable as error:
+                if not warned:
+                    log.warning("%s; trying again", error)
+                warned = True
+                deadline.check(pause=0.5)

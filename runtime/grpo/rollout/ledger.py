@@ -1,0 +1,200 @@
+"""The durable record of a run's work: every task, its lease, and the group that settled it.
+
+A slot of a batch is one row. It is open while it has neither a group nor a live lease. Dropping its group
+records the reason and leaves the slot open for its next try. A commit deletes what a checkpoint has made
+final, and a new attempt deletes whatever came from weights that its checkpoint does not have.
+"""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from grpo.errors import FatalError
+from grpo.rollout.messages import AttemptRequest, Group, Kind, Publication, Schedule, Task, Version
+
+FORMAT = 1
+LEASE_SECONDS = 20.0
+
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE run (id INTEGER PRIMARY KEY CHECK (id = 0), state TEXT NOT NULL);
+CREATE TABLE slots (
+    kind TEXT NOT NULL,
+    step INTEGER NOT NULL,
+    slot INTEGER NOT NULL,
+    dropped TEXT NOT NULL DEFAULT '[]',  -- the reason for each try so far
+    leased_until REAL NOT NULL DEFAULT 0,
+    newest INTEGER,  -- the newest policy version in the group; null until there is one
+    scored_group BLOB,
+    PRIMARY KEY (kind, step, slot)
+);
+CREATE INDEX unsettled ON slots (kind, step, slot) WHERE newest IS NULL;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+THE_TASK = (
+    "kind = :kind AND step = :step AND slot = :slot "
+    "AND json_array_length(dropped) = :tries AND newest IS NULL"
+)
+
+
+class Conflict(Exception):
+    """The request contradicts the ledger, which stays as it was."""
+
+
+class State(BaseModel, frozen=True):
+    attempt: int = 0
+    schedule: Schedule = Schedule(steps=1, prompts_per_step=1, max_staleness=0)
+    committed: int = 0
+    published: int | None = None
+    replicas: list[str] = []
+
+
+class Ledger:
+    def __init__(self, file: Path) -> None:
+        self._db = sqlite3.connect(file, check_same_thread=False)
+        (found,) = self._db.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise FatalError(f"{file} has format {found}, from a later release; this one reads {FORMAT}")
+        self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA synchronous = FULL")
+        if found == 0:
+            self._db.executescript(SCHEMA)
+        stored = self._db.execute("SELECT state FROM run").fetchone()
+        self.state = State.model_validate_json(stored[0]) if stored else State()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def start_attempt(self, request: AttemptRequest) -> int:
+        """Rewind to the trainer's checkpoint. Nothing is leased until it publishes those weights."""
+        attempt = max(self.state.attempt, request.after) + 1
+        with self._changing(
+            attempt=attempt, schedule=request.schedule, committed=request.step, published=None
+        ):
+            # Without a checkpoint nothing ties the old groups to this experiment, so none is kept.
+            self._db.execute(
+                "DELETE FROM slots WHERE kind = 'eval' OR step <= :step OR :step = 0"
+                " OR newest IS NULL OR newest > :step",
+                {"step": request.step},
+            )
+        return attempt
+
+    def publish(self, publication: Publication) -> None:
+        """Record that these replicas hold a version, and open the steps that it is fresh enough for."""
+        attempt, step = publication.version
+        self._require(attempt)
+        if step < (self.state.published or self.state.committed):
+            raise Conflict(f"version {step} is older than the published one")
+        schedule = self.state.schedule
+        with self._changing(published=step, replicas=publication.replicas):
+            for ahead in range(step + 1, min(step + 1 + schedule.max_staleness, schedule.steps) + 1):
+                self._open("train", ahead, schedule.prompts_per_step)
+
+    def open_evaluation(self, version: Version, rows: int) -> None:
+        self._require(version.attempt)
+        if version.step != self.state.published:
+            raise Conflict(f"version {version.step} is not the published one")
+        with self._db:
+            self._open("eval", version.step, rows)
+
+    def commit(self, version: Version) -> None:
+        self._require(version.attempt)
+        with self._changing(committed=max(version.step, self.state.committed)):
+            self._db.execute("DELETE FROM slots WHERE step <= ?", (version.step,))
+
+    def lease(self, limit: int, now: float) -> list[Task]:
+        """Evaluations come first, since the trainer waits for them; then the oldest step."""
+        rows = self._db.execute(
+            "SELECT kind, step, slot, json_array_length(dropped) FROM slots INDEXED BY unsettled"
+            " WHERE newest IS NULL AND leased_until <= ? ORDER BY kind, step, slot LIMIT ?",
+            (now, limit),
+        )
+        tasks = [
+            Task(attempt=self.state.attempt, kind=kind, step=step, slot=slot, tries=tries)
+            for kind, step, slot, tries in rows
+        ]
+        self._lease_until(now + LEASE_SECONDS, tasks)
+        return tasks
+
+    def renew(self, tasks: Sequence[Task], now: float) -> None:
+        self._lease_until(now + LEASE_SECONDS, tasks, "AND leased_until > 0")
+
+    def release(self, task: Task) -> None:
+        self._lease_until(0, [task])
+
+    def submit(self, task: Task, group: Group) -> None:
+        """The first group for a task stands, so submitting again is harmless."""
+        self._require(task.attempt)
+        oldest = min(sample.oldest for sample in group.samples)
+        newest = max(sample.newest for sample in group.samples)
+        last = task.step if task.kind == "eval" else task.step - 1
+        first = last if task.kind == "eval" else last - self.state.schedule.max_staleness
+        if oldest < (task.attempt, first) or newest > (task.attempt, last):
+            raise Conflict(f"this task takes versions {max(first, 0)} to {last}, not {oldest} to {newest}")
+        with self._db:
+            self._db.execute(
+                f"UPDATE slots SET newest = :newest, scored_group = :group WHERE {THE_TASK}",
+                {**task.model_dump(), "newest": newest.step, "group": group.model_dump_json().encode()},
+            )
+
+    def drop(self, task: Task, reason: str) -> None:
+        self._require(task.attempt)
+        with self._db:
+            self._db.execute(
+                "UPDATE slots SET leased_until = 0, dropped = json_insert(dropped, '$[#]', :reason)"
+                f" WHERE {THE_TASK}",
+                {**task.model_dump(), "reason": reason},
+            )
+
+    def unsettled(self, attempt: int, kind: Kind, step: int) -> int:
+        """How many groups a batch still lacks."""
+        self._require(attempt)
+        slots, settled = self._db.execute(
+            "SELECT count(*), count(newest) FROM slots WHERE kind = ? AND step = ?", (kind, step)
+        ).fetchone()
+        if not slots:
+            raise Conflict(f"there is no {kind} batch for step {step}")
+        return int(slots - settled)
+
+    def batch(self, kind: Kind, step: int) -> tuple[list[bytes], list[str]]:
+        """A settled batch's groups as JSON, in slot order, and why others were dropped."""
+        rows = self._db.execute(
+            "SELECT scored_group, dropped FROM slots WHERE kind = ? AND step = ? ORDER BY slot", (kind, step)
+        ).fetchall()
+        return [group for group, _ in rows], [reason for _, dropped in rows for reason in json.loads(dropped)]
+
+    def _require(self, attempt: int) -> None:
+        if attempt != self.state.attempt:
+            raise Conflict(f"attempt {attempt} is over; the ledger is at attempt {self.state.attempt}")
+
+    def _open(self, kind: Kind, step: int, slots: int) -> None:
+        self._db.executemany(
+            "INSERT OR IGNORE INTO slots (kind, step, slot) VALUES (?, ?, ?)",
+            ((kind, step, slot) for slot in range(slots)),
+        )
+
+    def _lease_until(self, moment: float, tasks: Sequence[Task], condition: str = "") -> None:
+        with self._db:
+            self._db.executemany(
+                f"UPDATE slots SET leased_until = :moment WHERE {THE_TASK} {condition}",
+                (
+                    {**task.model_dump(), "moment": moment}
+                    for task in tasks
+                    if task.attempt == self.state.attempt
+                ),
+            )
+
+    @contextmanager
+    def _changing(self, **changes: object) -> Iterator[None]:
+        """One transaction for a change of the state and of the slots."""
+        state = self.state.model_copy(update=changes)
+        with self._db:
+            self._db.execute("REPLACE INTO run VALUES (0, ?)", (state.model_dump_json(),))
+            yield
+        self.state = state

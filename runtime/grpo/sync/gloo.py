@@ -1,0 +1,62 @@
+"""`nccl` with the transformers engine: the same broadcast, over gloo."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+import torch
+from torch.distributed import ProcessGroupGloo, TCPStore
+
+from grpo.inference.client import CONTROL_SECONDS, ReplicaControl
+from grpo.settings import listen, own_host
+from grpo.sync.link import Weights, together
+
+TIMEOUT = timedelta(seconds=CONTROL_SECONDS)
+
+
+def _join(store: TCPStore, rank: int) -> ProcessGroupGloo:
+    # Left alone, gloo listens wherever the machine's name points.
+    options = ProcessGroupGloo._Options()
+    options._devices = [ProcessGroupGloo.create_device(hostname=own_host())]
+    options._timeout = TIMEOUT
+    return ProcessGroupGloo(store, rank, 2, options)  # type: ignore[call-arg, arg-type]
+
+
+class GlooReceiver:
+    """The replica's end. Joining again replaces the group of a trainer that has died."""
+
+    get_model: Callable[[], torch.nn.Module]
+
+    def grpo_join(self, host: str, port: int) -> None:
+        self._group = _join(TCPStore(host, port, timeout=TIMEOUT), rank=1)
+
+    def grpo_receive(self, names: list[str]) -> None:
+        for name in names:
+            target = self.get_model().get_parameter(name).data
+            received = target.cpu()
+            self._group.broadcast(received, 0).wait()
+            target.copy_(received)
+
+
+class GlooLink:
+    def __init__(self, replica: ReplicaControl, weights: Weights) -> None:
+        self._replica, self._tensors = replica, weights.tensors
+        host = own_host()
+        listener = listen(host)
+        port = listener.getsockname()[1]
+        store = TCPStore(host, port, is_master=True, timeout=TIMEOUT, master_listen_fd=listener.detach())
+        _, self._group = together(
+            f"{replica.name} to join",
+            lambda: replica.call_workers("grpo_join", host=host, port=port),
+            lambda: _join(store, rank=0),
+        )
+
+    def send(self) -> None:
+        together(
+            f"{self._replica.name} to take the weights",
+            lambda: self._replica.call_workers("grpo_receive", names=list(self._tensors)),
+            self._broadcast,
+        )
+
+    def _broadcast(self) -> None:
+        for tensor in self._tensors.values():
+            self._group.broadcast(tensor.cpu(), 0).wait()

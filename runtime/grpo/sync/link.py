@@ -1,0 +1,56 @@
+"""What every mode has in common."""
+
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from dataclasses import dataclass
+from threading import Thread
+from typing import Any, Protocol
+
+import torch
+
+from grpo.errors import RunError
+from grpo.inference.client import CONTROL_SECONDS
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The policy in the samplers' dtype. The trainer updates these tensors in place."""
+
+    tensors: dict[str, torch.Tensor]
+    aliases: dict[str, str]
+    """Further names of tied tensors."""
+
+    @classmethod
+    def of(cls, model: torch.nn.Module) -> "Weights":
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        every = model.named_parameters(remove_duplicate=False)
+        return cls(
+            {name: parameter.data for parameter, name in names.items()},
+            {name: names[parameter] for name, parameter in every if name != names[parameter]},
+        )
+
+
+class Link(Protocol):
+    """The trainer's end of a mode, joined to one replica."""
+
+    def send(self) -> None:
+        """Bring the paused replica's weights up to date."""
+
+
+def together(what: str, *calls: Callable[[], Any], seconds: float = CONTROL_SECONDS) -> list[Any]:
+    """Run both ends of a transfer. Either may block for good once the other fails, so neither is waited for then."""
+    futures: list[Future[Any]] = [Future() for _ in calls]
+
+    def run(call: Callable[[], Any], future: Future[Any]) -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    for pair in zip(calls, futures, strict=True):
+        Thread(target=run, args=pair, daemon=True).start()
+    done, pending = wait(futures, seconds, FIRST_EXCEPTION)
+    results = [future.result() for future in futures if future in done]
+    if pending:
+        raise RunError(f"waited {seconds:g} s for {what}")
+    return results

@@ -1,0 +1,40 @@
+"""`nccl` with vLLM: its own weight transfer, which is also the replica's end."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from vllm.distributed.weight_transfer.base import ParamMeta, WeightSource
+from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactory
+from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
+
+from grpo.inference.client import ReplicaControl
+from grpo.settings import listen, own_host
+from grpo.sync.link import Weights, together
+
+
+class _Source(WeightSource):
+    def __init__(self, weights: Weights) -> None:
+        self._tensors = weights.tensors
+
+    @cached_property
+    def metadata(self) -> list[ParamMeta]:
+        return [ParamMeta(name, each.dtype, tuple(each.shape)) for name, each in self._tensors.items()]
+
+    def iter_full(self) -> Iterator[tuple[str, torch.Tensor]]:
+        yield from self._tensors.items()
+
+
+class NcclLink:
+    def __init__(self, replica: ReplicaControl, weights: Weights, workers: int) -> None:
+        self._name = replica.name
+        with listen(own_host()) as probe:
+            host, port = probe.getsockname()[:2]
+        info = NCCLTrainerInitInfo(rank=0, master_address=host, master_port=port, world_size=1 + workers)
+        [self._engine] = together(
+            f"{replica.name} to join",
+            lambda: WeightTransferTrainerFactory.trainer_init(info, client=replica, source=_Source(weights)),
+        )
+
+    def send(self) -> None:
+        together(f"{self._name} to take the weights", self._engine.send_weights)

@@ -1,0 +1,58 @@
+"""A tiny random chat model with one token a character, made offline: `python tests/tiny_model.py DIR`."""
+
+import string
+import sys
+
+import torch
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+SPECIAL = ["<unk>", "<start>", "<end>"]
+CHARACTERS = string.ascii_lowercase + string.digits + " \n+-=?.,:"
+TEMPLATE = (
+    "{% for message in messages %}<start>{{ message.role }}\n{{ message.content }}<end>{% endfor %}"
+    "{% if add_generation_prompt %}<start>assistant\n{% endif %}"
+)
+
+
+def make_tokenizer():
+    vocabulary = {token: index for index, token in enumerate([*SPECIAL, *CHARACTERS])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
+    tokenizer.decoder = decoders.Fuse()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        unk_token="<unk>",
+        bos_token="<start>",
+        eos_token="<end>",
+        chat_template=TEMPLATE,
+    )
+
+
+def make_model(model_type="llama", seed=0, **changes):
+    settings = {
+        "vocab_size": len(SPECIAL) + len(CHARACTERS),
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "max_position_embeddings": 512,
+        "tie_word_embeddings": True,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+        "pad_token_id": None,
+    }
+    torch.manual_seed(seed)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **settings | changes))
+
+
+def save(folder, model_type="llama", **changes):
+    make_model(model_type, **changes).save_pretrained(folder)
+    make_tokenizer().save_pretrained(folder)
+    return folder
+
+
+if __name__ == "__main__":
+    save(sys.argv[1])
