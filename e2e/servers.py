@@ -1,0 +1,105 @@
+"""Servers that run beside the tests, on an address that pods can reach."""
+
+import hashlib
+import json
+import socket
+import subprocess
+import threading
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import s3fs
+from cluster import eventually, items
+
+S3_KEYS = {"AWS_ACCESS_KEY_ID": "e2e", "AWS_SECRET_ACCESS_KEY": "e2e-secret"}
+
+
+def own_address():
+    """The one from which this machine talks to a node."""
+    node = next(iter(items("nodes").values()))
+    (address, *_) = (each["address"] for each in node["status"]["addresses"] if each["type"] == "InternalIP")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
+        route.connect((address, 9))  # looks the route up, and sends nothing
+        return route.getsockname()[0]
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("", 0))).getsockname()[1] for _ in range(count)]
+
+
+@contextmanager
+def seaweedfs(folder):
+    """A real S3 server with a bucket `runs`. Gives its URL and a client."""
+    key, secret = S3_KEYS.values()
+    identity = {"name": "e2e", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    address = own_address()
+    flags = {
+        "dir": folder,
+        "ip": "127.0.0.1",
+        "s3.ip.bind": address,
+        "s3.config": folder / "s3.json",
+        **ports,
+    }
+    flags |= {"s3.port.iceberg": 0, "master.telemetry": "false", "master.volumeSizeLimitMB": 64}
+    command = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
+    url = f"http://{address}:{ports['s3.port']}"
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex((address, ports["s3.port"])) == 0
+
+    with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, cwd=folder) as server:
+        try:
+            eventually(listening)
+            client = s3fs.S3FileSystem(key=key, secret=secret, endpoint_url=url, use_listings_cache=False)
+            client.mkdir("runs")
+            yield url, client
+        finally:
+            server.kill()
+
+
+@contextmanager
+def hub(folder):
+    """Serves `folder` as any model of the Hugging Face hub. Gives its URL, and the downloads of each file."""
+    downloads = Counter()
+    commit = "0" * 39 + "1"
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            path = self.path.partition("?")[0]
+            file = folder / path.rpartition("/")[2]
+            status, body = 200, b""
+            if "/tree/" in path:
+                body = b"[]"
+            elif path.startswith("/api/"):
+                files = [{"rfilename": each.name} for each in folder.iterdir()]
+                body = json.dumps({"id": "e2e/tiny", "sha": commit, "siblings": files}).encode()
+            elif file.is_file():
+                body = file.read_bytes()
+                downloads[file.name] += self.command == "GET"
+            else:
+                status = 404
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("ETag", hashlib.sha256(body).hexdigest())
+            self.send_header("X-Repo-Commit", commit)
+            if status == 404:
+                self.send_header("X-Error-Code", "EntryNotFound")
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer((own_address(), 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield "http://{}:{}".format(*server.server_address), downloads
+        server.shutdown()

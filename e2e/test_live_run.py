@@ -1,0 +1,168 @@
+"""One slow run goes through everything that can happen to a run, in this order, and then completes."""
+
+import json
+
+import pytest
+import yaml
+from cluster import OPERATOR, SYSTEM, Run, eventually, get, grpo, install, items, kubectl, rows
+from servers import hub
+from specs import document
+
+STEPS = 120
+ASK = """
+import os, sys, urllib3
+for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer " + os.environ["GRPO_TOKEN"]}):
+    print(urllib3.request(sys.argv[1], sys.argv[2], headers=headers).status)
+"""
+
+
+@pytest.fixture(scope="module")
+def downloads(model_folder):
+    with hub(model_folder) as (url, counts):
+        kubectl("create", "secret", "generic", "hub", f"--from-literal=url={url}")
+        yield counts
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, downloads):
+    """Submitted with its data and rewards in files beside it."""
+    endpoint = {"name": "HF_ENDPOINT", "valueFrom": {"secretKeyRef": {"name": "hub", "key": "url"}}}
+    spec = document(
+        "live",
+        reward="slow",
+        model={"name": "e2e/tiny"},
+        training={"steps": STEPS - 5, "promptsPerStep": 1},
+        checkpoint={"everySteps": 1000},
+        evaluation={"everySteps": 1000},
+        pods={"all": {"env": [endpoint]}},
+    )
+    del spec["spec"]["environments"][0]["evalDataset"]
+    folder = tmp_path_factory.mktemp("live")
+    for name, text in spec["spec"].pop("files").items():
+        (folder / name).write_text(text)
+    (folder / "run.yaml").write_text(yaml.safe_dump(spec))
+    grpo("submit", folder / "run.yaml")
+    run = Run("live")
+    run.wait_for_progress()
+    yield run
+    run.delete()
+
+
+def test_a_request_without_the_token_is_refused(run):
+    assert run.execute("env-0", "python3", "-c", ASK, "GET", "http://live-rollout:8000/status").split() == [
+        "401",
+        "401",
+        "200",
+    ]
+    control = "http://live-inference-0.live-peers:8001/collective_rpc"
+    *refused, allowed = run.execute("env-0", "python3", "-c", ASK, "POST", control).split()
+    assert refused == ["401", "401"] and allowed != "401"
+
+
+def test_pods_hold_no_api_credentials_and_have_a_sized_shm(run):
+    script = "ls /var/run/secrets 2>/dev/null; env | grep LIVE_ROLLOUT; id -u; df --output=size -BM /dev/shm | tail -1"
+    assert run.execute("trainer", "sh", "-c", script).split() == ["10001", "1024M"]
+
+
+def test_a_running_run_can_be_downloaded(run, tmp_path):
+    folder = run.download(tmp_path)
+    assert rows(folder / "metrics.jsonl")[0]["step"] == 1
+    assert {file.name for file in (folder / "logs").iterdir()} == {
+        "rollout.log",
+        "env.log",
+        "inference.log",
+        "trainer.log",
+    }
+
+
+def test_what_is_deleted_or_edited_is_put_back(run):
+    before = run.pod_ids()
+    kubectl("delete", "service/live-peers", "configmap/live-spec")
+    kubectl("patch", "networkpolicy/live-peers", "--type=merge", "-p", '{"spec": {"ingress": [{}]}}')
+    kubectl("patch", "service/live-rollout", "--type=merge", "-p", '{"spec": {"selector": {"x": "y"}}}')
+    kubectl("label", "pod/live-env-0", "grpo.dev/run-")
+    eventually(lambda: get("service/live-peers") and get("configmap/live-spec"))
+    eventually(lambda: len(get("networkpolicy/live-peers")["spec"]["ingress"]) == 2)
+    eventually(lambda: "x" not in get("service/live-rollout")["spec"]["selector"])
+    eventually(lambda: run.pod_ids() == before)
+
+
+def test_the_operator_is_killed_and_its_successor_carries_on(run):
+    before = run.pod_ids()
+    (operator,) = items("pods", namespace=SYSTEM)
+    kubectl("delete", "pod", operator, "--grace-period=0", "--force", namespace=SYSTEM)
+    kubectl("delete", "service/live-peers")
+    eventually(lambda: get("service/live-peers"))
+    assert run.wait_for_progress()["restarts"] == 0
+    assert run.pod_ids() == before
+
+
+def test_helm_upgrade_leaves_a_running_run_alone(run):
+    before, images = run.pod_ids(), run.status["images"]
+    generation = get(OPERATOR, namespace=SYSTEM)["metadata"]["generation"]
+    peer = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
+    operator_image = get(OPERATOR, namespace=SYSTEM)["spec"]["template"]["spec"]["containers"][0]["image"]
+    try:
+        install(image={"operator": operator_image, "tag": "next"}, podDefaults={}, monitoringPeers=[peer])
+        assert get(OPERATOR, namespace=SYSTEM)["metadata"]["generation"] > generation
+        eventually(lambda: get("networkpolicy/live-peers")["spec"]["ingress"][-1]["from"] == [peer])
+        assert run.wait_for_progress()["images"] == images
+        assert run.pod_ids() == before
+    finally:
+        install()
+
+
+def test_a_crashed_pod_alone_is_replaced_and_counted(run):
+    before = run.pod_ids()
+    kill = "for p in /proc/[0-9]*; do grep -qa 'role.env' $p/cmdline && [ $p != /proc/$$ ] && kill -9 ${p#/proc/}; done"
+    kubectl("exec", "live-env-0", "--", "sh", "-c", kill, check=False)
+    assert "code 137" in run.wait(restarts=1)["failures"][0]["message"]
+    eventually(lambda: run.pod_ids().get("live-env-0") not in (None, before["live-env-0"]))
+    assert run.pod_ids() | {"live-env-0": ""} == before | {"live-env-0": ""}
+    run.wait(state="Running")
+
+
+def test_replicas_change_on_a_live_run(run):
+    before = run.pod_ids()
+    run.edit(env={"replicas": 2})
+    eventually(lambda: "live-env-1" in run.pod_ids())
+    run.edit(env={"replicas": 1})
+    eventually(lambda: run.pod_ids() == before)
+
+
+def test_more_steps_replace_the_trainer_alone(run):
+    before = run.pod_ids()
+    run.edit(training={"steps": STEPS})
+    eventually(lambda: run.pod_ids().get("live-trainer") not in (None, before["live-trainer"]))
+    assert run.wait_for_progress()["restarts"] == 1
+    assert run.pod_ids() | {"live-trainer": ""} == before | {"live-trainer": ""}
+
+
+def test_suspend_saves_frees_and_resumes_with_other_resources(run, tmp_path, downloads):
+    resources = {"requests": {"cpu": "30m"}, "limits": {"memory": "3Gi"}}
+    assert "suspended" in run.edit(pods={"trainer": {"resources": resources}}, check=False).stderr
+    step = run.wait_for_progress()["step"]
+    run.edit(suspend=True)
+    kubectl("wait", "--for=condition=Suspended", "grporun/live", "--timeout=120s")
+    assert not run.pod_ids()
+    folder = run.download(tmp_path, "--checkpoints")
+    last = rows(folder / "metrics.jsonl")[-1]["step"]
+    assert last >= step and (folder / f"checkpoints/step_{last}/state.json").exists()
+
+    run.edit(pods={"trainer": {"resources": resources}})
+    run.edit(suspend=False)
+    status = run.wait(state="Running", step=lambda now: now > last)
+    assert f"starts after step {last} of {STEPS}" in kubectl("logs", "live-trainer").stdout
+    assert get("pod/live-trainer")["spec"]["containers"][0]["resources"]["limits"] == {"memory": "3Gi"}
+    assert [(each["type"], each["status"]) for each in status["conditions"]] == [("Suspended", "False")]
+    assert {"Suspended", "Resumed"} <= run.events()
+    # Once for the trainer and once for the replica, however often their pods were replaced.
+    assert downloads["model.safetensors"] == 2
+
+
+def test_the_run_completes_with_each_step_once(run, tmp_path):
+    run.execute("env-0", "touch", "/tmp/hurry")
+    assert run.wait(state="Complete")["step"] == STEPS
+    folder = run.download(tmp_path)
+    assert [row["step"] for row in rows(folder / "metrics.jsonl")] == list(range(1, STEPS + 1))
+    assert json.loads((folder / "summary.json").read_text())["steps"] == STEPS

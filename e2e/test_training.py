@@ -1,0 +1,84 @@
+"""A run from `kubectl apply` to its outputs."""
+
+import json
+import re
+
+import pytest
+import yaml
+from cluster import ROOT, Run, eventually, get, grpo, items, kubectl, rows
+from servers import S3_KEYS, seaweedfs
+from specs import document
+from transformers import AutoModelForCausalLM
+
+
+@pytest.fixture
+def s3(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+def test_a_run_trains_uploads_and_leaves_nothing_when_deleted(tmp_path, s3):
+    url, bucket = s3
+    variables = S3_KEYS | {"AWS_ENDPOINT_URL": url}
+    kubectl("create", "secret", "generic", "s3", *(f"--from-literal={k}={v}" for k, v in variables.items()))
+    spec = document(
+        "whole",
+        training={"steps": 20, "learningRate": "RATE"},
+        output={"url": "s3://runs/whole"},
+        pods={"trainer": {"envFrom": [{"secretRef": {"name": "s3"}}]}},
+    )
+    file = tmp_path / "run.yaml"
+    file.write_text(yaml.safe_dump(spec).replace("RATE", "3e-3"))  # text to PyYAML, and a number to kubectl
+    run = Run("whole")
+
+    kubectl("apply", "--filename", file)
+    eventually(lambda: len(run.pod_ids()) == 4)
+    roles = {pod["metadata"]["labels"]["grpo.dev/role"] for pod in run.children("pods").values()}
+    assert roles == {"rollout", "env", "inference", "trainer"}
+    made = run.children("pods,services,configmaps,secrets,pvc,networkpolicies")
+    rendered = yaml.safe_load_all(grpo("render", file).stdout)
+    assert {each["metadata"]["name"] for each in rendered} == set(made)
+
+    status = run.wait(state="Complete")
+    kubectl("wait", "--for=condition=Complete", "grporun/whole", "--timeout=5s")
+    assert status["evalAfter"] > status["evalBefore"] + 0.1
+    assert status["restarts"] == 0
+    header, line = kubectl("get", "grporuns", "whole").stdout.splitlines()
+    assert header.split() == ["NAME", "STATE", "STEP", "REWARD", "TOKENS/S", "AGE"]
+    assert re.fullmatch(r"whole +Complete +20 +[\d.]+ +\d+ +\w+", line)
+    eventually(lambda: {"Starting", "Complete"} <= run.events())
+    # Only the ended trainer, for its log, and the outputs stay.
+    eventually(lambda: set(run.children("pods,pvc,services")) == {"whole-trainer", "whole-outputs"})
+
+    folder = run.download(tmp_path / "outputs")
+    assert [row["step"] for row in rows(folder / "metrics.jsonl")] == list(range(1, 21))
+    assert json.loads((folder / "summary.json").read_text())["status"] == "Complete"
+    assert json.loads((folder / "run.json").read_text())["spec"]["training"]["learningRate"] == 0.003
+    assert not (folder / "checkpoints").exists()
+    AutoModelForCausalLM.from_pretrained(folder / "final_model")
+    for name in ("summary.json", "metrics.jsonl", "final_model/model.safetensors"):
+        assert bucket.cat(f"runs/whole/{name}") == (folder / name).read_bytes()
+    assert sorted(path for path in bucket.find("runs") if "/." in path or "checkpoints" in path) == []
+
+    refusal = run.edit(training={"steps": 30}, check=False)
+    assert "the run has finished" in refusal.stderr
+
+    run.delete()
+    eventually(lambda: not run.children("pods,services,configmaps,secrets,pvc,networkpolicies"))
+    assert not [name for name in items("pods") if name.startswith("whole-")]
+
+
+def test_the_quickstart_trains_on_a_real_gpu(tmp_path):
+    if not any(
+        int(node["status"]["allocatable"].get("nvidia.com/gpu", 0)) for node in items("nodes").values()
+    ):
+        pytest.skip("no node has a GPU")
+    run = Run("quickstart")
+    grpo("submit", ROOT / "examples/quickstart.yaml", "--set=training.gpus=1")
+    try:
+        kubectl("wait", "--for=condition=Complete", "grporun/quickstart", "--timeout=540s")
+        status = get("grporun", "quickstart")["status"]
+        assert status["evalAfter"] > status["evalBefore"]
+        assert (run.download(tmp_path / "outputs") / "final_model/config.json").exists()
+    finally:
+        run.delete()

@@ -1,0 +1,120 @@
+"""What the API server refuses by itself."""
+
+import itertools
+import json
+
+import pytest
+from cluster import ROOT, Run, apply, kubectl
+from specs import document
+
+from grpo.plan import plan
+from grpo.spec import SpecError, parse_run
+
+ENVIRONMENT = document("x")["spec"]["environments"][0]
+
+
+def verdict(resource):
+    return apply(resource, "--server-side", "--dry-run=server", check=False)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"training": {"stepz": 1}}, "stepz"),
+        ({"training": {"learningRate": 0}}, "spec.training.learningRate"),
+        ({"environments": [ENVIRONMENT, ENVIRONMENT]}, "a name of its own"),
+        ({"environments": [ENVIRONMENT | {"rewards": [{"weight": 1}]}]}, "exactly one of builtin, function"),
+        ({"environments": [ENVIRONMENT | {"systemPrompt": "a", "chatTemplate": False}]}, "systemPrompt"),
+        ({"files": {"../x": ""}}, "relative path"),
+        ({"files": {"big": "x" * 720_000}}, "in all"),
+        ({"inference": {"maxModelLen": 8}}, "spec.inference.maxModelLen"),
+        ({"storage": {"size": "big"}}, "spec.storage.size"),
+        ({"storage": {"size": "1Gi", "existingClaim": "mine"}}, "no effect"),
+        ({"pods": {"all": {"volumes": [{"name": "node", "hostPath": {"path": "/data"}}]}}}, "hostPath"),
+        ({"pods": {"all": {"securityContext": {"privileged": True}}}}, "securityContext"),
+        ({"pods": {"env": {"env": [{"name": "GRPO_TOKEN", "value": "x"}]}}}, "the operator sets"),
+        ({"pods": {"env": {"labels": {"grpo.dev/run": "other"}}}}, "reserved"),
+    ],
+)
+def test_a_bad_spec_is_refused_by_the_server_and_by_the_models(changes, words):
+    resource = document("bad", **changes)
+    assert words in verdict(resource).stderr
+    with pytest.raises(SpecError):
+        parse_run(resource)
+
+
+@pytest.mark.parametrize(
+    ("name", "fits"), [("a" * 40, True), ("a" * 41, False), ("1st", False), ("a.b", False)]
+)
+def test_a_name_must_fit_every_child(name, fits):
+    assert (verdict(document(name)).returncode == 0) == fits
+
+
+def test_the_examples_are_accepted():
+    for file in ROOT.glob("examples/cluster-*.yaml"):
+        kubectl("apply", "--dry-run=server", "--filename", file)
+
+
+def test_the_server_accepts_the_layouts_that_the_plan_does():
+    engines, modes = ("auto", "vllm", "transformers"), ("auto", "shared", "nccl")
+    runs, planned = [], set()
+    for number, layout in enumerate(itertools.product((0, 1, 2), (0, 1, 2), (1, 2), (1, 2), engines, modes)):
+        trainer, gpus, copies, replicas, engine, mode = layout
+        inference = {"gpus": gpus, "dataParallel": copies, "replicas": replicas, "engine": engine}
+        runs.append(
+            document(f"n{number}", training={"gpus": trainer}, inference=inference, weightSync={"mode": mode})
+        )
+        try:
+            plan(parse_run(runs[-1]).spec)
+            planned.add(f"grporun.grpo.dev/n{number}")
+        except SpecError:
+            pass
+    everything = json.dumps({"apiVersion": "v1", "kind": "List", "items": runs})
+    accepted = kubectl(
+        "create", "--dry-run=server", "--filename=-", "--output=name", stdin=everything, check=False
+    )
+    assert set(accepted.stdout.split()) == planned
+    assert 0 < len(planned) < len(runs)
+
+
+@pytest.fixture(scope="module")
+def idle_run():
+    """Live, but without pods, since its account does not exist."""
+    apply(document("idle", pods={"all": {"serviceAccountName": "nobody", "affinity": {"podAffinity": {}}}}))
+    yield Run("idle")
+    Run("idle").delete()
+
+
+FIXED, PAUSED = "cannot change once the run exists", "only while the run is suspended"
+
+
+@pytest.mark.parametrize(
+    ("spec", "refusal"),
+    [
+        ({"model": {"name": "other"}}, FIXED),
+        ({"seed": 1}, FIXED),
+        ({"seed": 0}, None),  # the default, written out
+        ({"training": {"learningRate": None}}, FIXED),
+        ({"algorithm": {"clip": 0.1}}, FIXED),
+        ({"files": {"rewards.py": ""}}, FIXED),
+        ({"environments": [ENVIRONMENT | {"name": "other"}]}, FIXED),
+        ({"suspend": True, "storage": {"folder": "other"}}, FIXED),
+        ({"training": {"steps": 5}}, "can only be raised"),
+        (
+            {
+                "training": {"steps": 7},
+                "env": {"replicas": 2},
+                "inference": {"replicas": 2},
+                "backoffLimit": 9,
+            },
+            None,
+        ),
+        ({"training": {"gpus": 1}}, PAUSED),
+        ({"pods": {"all": {"affinity": {"nodeAffinity": {}}}}}, PAUSED),
+        ({"suspend": True, "training": {"gpus": 1}, "pods": {"env": {"image": "other"}}}, None),
+    ],
+)
+def test_which_edits_a_live_run_takes(idle_run, spec, refusal):
+    patch = ["patch", "grporun/idle", "--dry-run=server", "--type=merge", "-p", json.dumps({"spec": spec})]
+    result = kubectl(*patch, check=False)
+    assert refusal in result.stderr if refusal else result.returncode == 0, result.stderr

@@ -1,0 +1,51 @@
+"""Which exits count against `backoffLimit`, and how long a replacement waits."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from grpo.spec.status import Failure, RunStatus
+from grpo_operator.objects import Object, name_of
+from grpo_operator.pod_state import Cause, phase_of, why_it_exited
+
+_FIRST_DELAY_SECONDS = 5
+_LONGEST_DELAY_SECONDS = 300
+_LONG_WAIT = timedelta(minutes=15)
+
+
+def recorded(status: RunStatus, pod: Object) -> Failure | None:
+    return next((failure for failure in status.failures if failure.uid == pod["metadata"]["uid"]), None)
+
+
+def record(
+    status: RunStatus, pod: Object, peers: Collection[Object], limit: int, now: datetime
+) -> Cause | None:
+    """Note in `status` that `pod` has exited. Returns why the run fails, if it does."""
+    cause = why_it_exited(pod)
+    if cause.reason == "Crashed" and any(_long_overdue(peer, now) for peer in peers):
+        # A role gives up on a peer that never comes, and waiting for a GPU is no fault of the run's.
+        cause = cause._replace(reason="Disrupted")
+    failure = Failure(
+        pod=name_of(pod),
+        uid=pod["metadata"]["uid"],
+        reason=cause.reason,
+        message=cause.message[:2000],
+        time=now,
+    )
+    status.failures = [*(each for each in status.failures if each.pod != failure.pod), failure]
+    if cause.reason == "RoleFailed":
+        return cause
+    if cause.reason != "Disrupted":
+        if status.restarts >= limit:
+            return Cause("BackoffLimitExceeded", f"{cause.message} (after {status.restarts} restarts)")
+        status.restarts += 1
+    return None
+
+
+def replace_at(failure: Failure, restarts: int) -> datetime:
+    doublings = 0 if failure.reason == "Disrupted" else min(restarts - 1, 10)
+    return failure.time + timedelta(seconds=min(_FIRST_DELAY_SECONDS * 2**doublings, _LONGEST_DELAY_SECONDS))
+
+
+def _long_overdue(pod: Object, now: datetime) -> bool:
+    created = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+    return phase_of(pod) == "Pending" and now - created > _LONG_WAIT

@@ -1,0 +1,98 @@
+"""kopf's part: watch runs and their children, and put the run that each event concerns on the queue.
+
+There are no timers, daemons or delete handlers. They would add a finalizer, and a run could then not be
+deleted while the operator is down.
+"""
+
+import asyncio
+import logging
+from typing import Any
+
+import aiohttp
+import kopf
+
+from grpo.spec import KIND
+from grpo_operator.api import RESOURCES, Api, Ref
+from grpo_operator.children import Children
+from grpo_operator.names import MANAGED_BY_LABEL, MANAGER, RUN_LABEL
+from grpo_operator.progress import ProgressReader
+from grpo_operator.queue import WorkQueue
+from grpo_operator.reconcile import Reconciler
+from grpo_operator.settings import Settings
+
+HEALTH_PORT = 8080
+_WORKERS = 8
+_RESYNC_SECONDS = 300
+_WATCHED_CHILDREN = ("Pod", "ConfigMap", "Service", "NetworkPolicy", "PersistentVolumeClaim")
+
+log = logging.getLogger(__name__)
+
+
+def kopf_settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.watching.connect_timeout = 30
+    settings.watching.server_timeout = 240
+    settings.watching.client_timeout = 270
+    settings.watching.chunk_size = 100
+    for kind in _WATCHED_CHILDREN:
+        settings.watching.label_selectors[RESOURCES[kind]] = f"{MANAGED_BY_LABEL}={MANAGER},{RUN_LABEL}"
+    return settings
+
+
+def registry_for(queue: WorkQueue, children: Children) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+    kopf.on.login(registry=registry)(kopf.login_via_client)
+
+    async def on_event(event: kopf.RawEvent, resource: kopf.Resource, **_: Any) -> None:
+        item: dict[str, Any] = {**event["object"], "kind": resource.kind}
+        ref = Ref.of(item)
+        if ref.kind not in (KIND, "Pod"):
+            children.saw(item, gone=event["type"] == "DELETED")
+        queue.add(
+            ref if ref.kind == KIND else Ref(KIND, ref.namespace, item["metadata"]["labels"][RUN_LABEL])
+        )
+
+    for kind in (KIND, *_WATCHED_CHILDREN):
+        kopf.on.event(*RESOURCES[kind], id=kind, registry=registry)(on_event)
+    return registry
+
+
+async def resync(api: Api, children: Children, queue: WorkQueue, namespaces: list[str]) -> None:
+    """Look at every run now and then, so that even a watch that dies in silence only delays things."""
+    scopes: list[str | None] = [*namespaces] or [None]
+    while True:
+        children.distrust()
+        for namespace in scopes:
+            for ref in await api.refs(KIND, namespace):
+                queue.add(ref)
+        await asyncio.sleep(_RESYNC_SECONDS)
+
+
+async def serve(settings: Settings) -> None:
+    """Ends as soon as any part does, so that Kubernetes restarts an operator that is only half alive."""
+    api = await Api.connect()
+    children = Children(api)
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
+        queue = WorkQueue(Reconciler(api, children, ProgressReader(session), settings).reconcile)
+        watches = kopf.operator(
+            registry=registry_for(queue, children),
+            settings=kopf_settings(),
+            standalone=True,
+            clusterwide=not settings.watch_namespaces,
+            namespaces=settings.watch_namespaces,
+            liveness_endpoint=f"http://0.0.0.0:{HEALTH_PORT}/healthz",
+        )
+        parts = [
+            *(queue.work() for _ in range(_WORKERS)),
+            resync(api, children, queue, settings.watch_namespaces),
+            watches,
+        ]
+        log.info("watching %s", ", ".join(settings.watch_namespaces) or "all namespaces")
+        ended, running = await asyncio.wait(map(asyncio.create_task, parts), return_when="FIRST_COMPLETED")
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running)
+    await api.close()
+    ended.pop().result()

@@ -1,0 +1,179 @@
+"""One pod of the plan as a Kubernetes pod."""
+
+import copy
+import math
+
+from grpo.plan import PORTS, Pod, Role, Variable
+from grpo.spec.cel import LIVE_FIELDS, REPLICA_FIELDS
+from grpo_operator import kueue
+from grpo_operator.manifests.claims import has_own_cache, outputs_claim, outputs_folder
+from grpo_operator.manifests.overrides import pod_settings
+from grpo_operator.manifests.run import SPEC_KEY, TOKEN_KEY, Run
+from grpo_operator.manifests.security import secure_pod_spec
+from grpo_operator.names import CONTAINER, REVISION_ANNOTATION, ROLE_LABEL
+from grpo_operator.objects import Object, compact, digest
+
+OUTPUTS_PATH = "/grpo/outputs"
+_SPEC_PATH = "/grpo/spec"
+_STATE_PATH = "/grpo/state"
+_CACHE_PATH = "/grpo/cache"
+
+_PASSED_TO_POD = (
+    "affinity",
+    "imagePullSecrets",
+    "nodeSelector",
+    "priorityClassName",
+    "runtimeClassName",
+    "serviceAccountName",
+    "terminationGracePeriodSeconds",
+)
+
+
+def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
+    settings = pod_settings(run, pod)
+    volumes, mounts = _volumes(run, pod, settings["shmSize"])
+    resources = copy.deepcopy(settings["resources"])
+    tolerations = settings.get("tolerations", [])
+    if pod.gpus:
+        gpu = settings["gpuResource"]
+        for side in ("requests", "limits"):
+            resources.setdefault(side, {})[gpu] = str(pod.gpus)
+        tolerations = [*tolerations, {"key": gpu, "operator": "Exists", "effect": "NoSchedule"}]
+
+    container = {
+        "name": CONTAINER,
+        "image": settings["image"],
+        "imagePullPolicy": settings.get("imagePullPolicy"),
+        "command": ["grpo", "role", *map(str, pod.roles)],
+        "ports": [{"name": str(role), "containerPort": port} for role, port in pod.ports.items()],
+        "env": _environment(run, pod, settings),
+        "envFrom": settings.get("envFrom"),
+        "resources": resources,
+        "volumeMounts": mounts + settings.get("volumeMounts", []),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        **_probes(pod, run.spec.startup_deadline_seconds),
+    }
+    name = run.names.pod(pod.name)
+    spec = secure_pod_spec(container, run.settings.user_id) | {
+        "hostname": name,
+        "subdomain": run.names.peers,
+        "tolerations": tolerations,
+        "volumes": volumes + settings.get("volumes", []),
+        **{field: settings.get(field) for field in _PASSED_TO_POD},
+    }
+
+    manifest = run.child("Pod", name) | {"spec": compact(spec)}
+    metadata = manifest["metadata"]
+    metadata["labels"] = settings.get("labels", {}) | metadata["labels"] | {ROLE_LABEL: str(pod.roles[0])}
+    metadata["annotations"] = settings.get("annotations", {}) | {
+        REVISION_ANNOTATION: _revision(run, pod, token_id)
+    }
+    if run.spec.queue_name is not None:
+        kueue.join_group(manifest, run.resource, run.spec.queue_name, group_size)
+    return manifest
+
+
+def _revision(run: Run, pod: Pod, token_id: str) -> str:
+    """A pod is replaced when this changes, so it follows the user's edits and never the operator's release."""
+    ignored = set(LIVE_FIELDS)
+    if Role.TRAINER in pod.roles:
+        ignored.remove("training.steps")
+    if run.spec.queue_name is not None:
+        ignored.difference_update(REPLICA_FIELDS)
+
+    def fields(section: Object, prefix: str) -> Object:
+        kept = {name: value for name, value in section.items() if prefix + name not in ignored}
+        return compact(
+            {
+                name: fields(value, f"{prefix}{name}.") if isinstance(value, dict) else value
+                for name, value in kept.items()
+            }
+        )
+
+    return digest([fields(run.resource["spec"], ""), token_id])
+
+
+def _environment(run: Run, pod: Pod, settings: Object) -> list[Object]:
+    values: Object = {
+        Variable.SPEC: f"{_SPEC_PATH}/{SPEC_KEY}",
+        Variable.ROLLOUT_URL: f"http://{run.names.rollout}:{PORTS[Role.ROLLOUT]}",
+        Variable.TOKEN: {"secretKeyRef": {"name": run.names.token, "key": TOKEN_KEY}},
+        Variable.HOST: {"fieldRef": {"fieldPath": "status.podIP"}},
+        Variable.STATE: _STATE_PATH,
+        Variable.ERROR_FILE: "/dev/termination-log",
+        "HOME": "/tmp",
+        "USER": "grpo",  # PyTorch asks for the user's name, and the image has no entry for our user id
+        "HF_HOME": f"{_CACHE_PATH}/huggingface",
+        "VLLM_CACHE_ROOT": f"{_CACHE_PATH}/vllm",
+    }
+    if pod.storage == "outputs":
+        values[Variable.OUTPUT] = OUTPUTS_PATH
+    if not pod.gpus:
+        values["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images ask for every GPU of the node
+    if "cpu" in settings["resources"].get("limits", {}):
+        values["OMP_NUM_THREADS"] = {"resourceFieldRef": {"resource": "limits.cpu"}}
+    theirs = settings.get("env", [])
+    ours = [
+        {"name": str(name), "value" if isinstance(value, str) else "valueFrom": value}
+        for name, value in values.items()
+        if all(variable["name"] != name for variable in theirs)
+    ]
+    return ours + theirs
+
+
+def _volumes(run: Run, pod: Pod, shm_size: str) -> tuple[list[Object], list[Object]]:
+    volumes: list[Object] = []
+    mounts: list[Object] = []
+
+    def mount(name: str, path: str, source: Object, sub_path: str | None = None) -> None:
+        # The kubelet cannot mount one claim under two names.
+        same = [
+            volume
+            for volume in volumes
+            if "persistentVolumeClaim" in source and source.items() <= volume.items()
+        ]
+        volume = same[0] if same else {"name": f"grpo-{name}", **source}
+        if not same:
+            volumes.append(volume)
+        mounts.append(compact({"name": volume["name"], "mountPath": path, "subPath": sub_path}))
+
+    def claim(name: str) -> Object:
+        return {"persistentVolumeClaim": {"claimName": name}}
+
+    scratch: Object = {"emptyDir": {}}
+    mount("spec", _SPEC_PATH, {"configMap": {"name": run.names.spec}})
+    mount("tmp", "/tmp", scratch)
+    mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": shm_size}})
+    mount("state", _STATE_PATH, claim(run.names.ledger) if pod.storage == "ledger" else scratch)
+    if pod.storage == "outputs":
+        mount("outputs", OUTPUTS_PATH, claim(outputs_claim(run)), outputs_folder(run))
+
+    shared_cache = run.spec.storage.model_cache_claim
+    if shared_cache is not None and Role.ROLLOUT not in pod.roles:
+        mount("cache", _CACHE_PATH, claim(shared_cache), ".cache")
+    elif pod.storage == "outputs":
+        mount("cache", _CACHE_PATH, claim(outputs_claim(run)), ".cache")
+    else:
+        mount(
+            "cache",
+            _CACHE_PATH,
+            claim(run.names.cache(pod.name)) if has_own_cache(run.spec, pod) else scratch,
+        )
+    return volumes, mounts
+
+
+def _probes(pod: Pod, startup_seconds: int) -> Object:
+    # Inference, where a pod has it, comes last, and answers only once its model is loaded.
+    def probe(role: Role, period: int, failures: int) -> Object:
+        return {
+            "httpGet": {"path": "/health", "port": PORTS[role]},
+            "periodSeconds": period,
+            "timeoutSeconds": 10,
+            "failureThreshold": failures,
+        }
+
+    return {
+        "startupProbe": probe(pod.roles[-1], 2, math.ceil(startup_seconds / 2)),
+        "readinessProbe": probe(pod.roles[-1], 5, 6),
+        "livenessProbe": probe(pod.roles[0], 30, 10),
+    }

@@ -1,0 +1,63 @@
+"""A run as the builders see it, and the two children that carry it to its pods."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from grpo.plan import plan
+from grpo.spec import API_VERSION, KIND, RunSpec, parse_run
+from grpo_operator.manifests.text import to_yaml
+from grpo_operator.names import Names
+from grpo_operator.objects import Object, compact, name_of
+from grpo_operator.settings import Settings
+
+SPEC_KEY = "grporun.yaml"
+TOKEN_KEY = "token"
+
+
+@dataclass(frozen=True)
+class Run:
+    resource: Object
+    """As the user wrote it, without defaults: the same under every release of the operator."""
+    spec: RunSpec
+    settings: Settings
+
+    @classmethod
+    def parse(cls, resource: Object, settings: Settings) -> Self:
+        """Raises `SpecError`."""
+        spec = parse_run(resource).spec
+        plan(spec)
+        return cls(resource, spec, settings)
+
+    @property
+    def names(self) -> Names:
+        return Names(name_of(self.resource))
+
+    def child(self, kind: str, name: str, api_version: str = "v1") -> Object:
+        return child_of(self.resource, kind, name, api_version)
+
+
+def child_of(resource: Object, kind: str, name: str, api_version: str = "v1") -> Object:
+    """The head of an object that goes when the run goes. A run that is only a file yet owns nothing."""
+    run = resource["metadata"]
+    owner = {"apiVersion": API_VERSION, "kind": KIND, "name": run["name"], "uid": run.get("uid")}
+    metadata = {
+        "name": name,
+        "namespace": run.get("namespace"),
+        "labels": Names(run["name"]).labels,
+        "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}] if "uid" in run else [],
+    }
+    return {"apiVersion": api_version, "kind": kind, "metadata": compact(metadata)}
+
+
+def spec_config(run: Run) -> Object:
+    document = {
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "metadata": {"name": run.names.run},
+        "spec": run.resource["spec"],
+    }
+    return run.child("ConfigMap", run.names.spec) | {"data": {SPEC_KEY: to_yaml(document)}}
+
+
+def token_secret(run: Run, token: str) -> Object:
+    return run.child("Secret", run.names.token) | {"immutable": True, "stringData": {TOKEN_KEY: token}}

@@ -1,0 +1,1 @@
+"""What a user does to a cluster from outside it: render, submit and download."""

@@ -1,0 +1,151 @@
+"""Copy a run's outputs off its volume, with what only the cluster knows: pods' logs and the final status."""
+
+import json
+import re
+import secrets
+import shutil
+import tarfile
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from grpo.cluster.kubectl import Kubectl
+from grpo.errors import RunError
+from grpo.plan import Role
+from grpo.spec import SpecError
+from grpo.spec.pods import DNS_LABEL
+from grpo.spec.status import Outputs, RunStatus
+from grpo_operator import pod_state
+from grpo_operator.manifests.pod import OUTPUTS_PATH
+from grpo_operator.manifests.reader import reader_pod
+from grpo_operator.names import CONTAINER, RUN_LABEL
+from grpo_operator.objects import Object, is_deleting, name_of
+
+RECORD = "grporun.json"
+"""The resource as it was at the download. It also marks the folder as this run's."""
+_READER_START_SECONDS = 300
+
+
+def fetch(kubectl: Kubectl, name: str, folder: Path, checkpoints: bool) -> str:
+    """Returns the run's state. What is in `folder` is replaced only once everything has arrived."""
+    if not re.fullmatch(DNS_LABEL, name):
+        raise SpecError(f"{name}: not the name of a run")
+    resource = kubectl.get("grporuns.grpo.dev", name)
+    status = RunStatus.model_validate(resource.get("status", {}))
+    if status.outputs is None:
+        raise RunError(
+            f"{name} has no outputs, since it has not started: {status.message or 'no status yet'}"
+        )
+    pods = kubectl.get("pods", f"--selector={RUN_LABEL}={name}")["items"]
+    try:
+        _check_folder(folder, resource)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(
+            prefix=".grpo-", dir=folder if folder.exists() else folder.parent
+        ) as path:
+            staging = Path(path)
+            with _holder(kubectl, resource, status.outputs, pods) as pod:
+                _copy(kubectl, pod, staging, checkpoints)
+            _add_logs(kubectl, pods, staging)
+            if status.state == "Failed":
+                _record_failure(status, staging / "summary.json")
+            folder.mkdir(exist_ok=True)
+            (folder / RECORD).write_text(json.dumps(resource, indent=2) + "\n")
+            for file in [each for each in staging.rglob("*") if each.is_file()]:
+                target = folder / file.relative_to(staging)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+    except OSError as error:
+        raise RunError(f"{folder}: {error.strerror}") from None
+    return status.state or "Pending"
+
+
+def unpack(stream: IO[bytes], folder: Path) -> None:
+    """Plain files below `folder` only: the archive comes from a pod that runs other people's code."""
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=2**20) as archive:
+        for member in archive:
+            target = (folder / member.name).resolve()
+            source = archive.extractfile(member) if member.isfile() else None
+            if source is None or not target.is_relative_to(folder.resolve()):
+                raise RunError(f"refusing {member.name!r}, which is not a plain file among the outputs")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                shutil.copyfileobj(source, file, 2**20)
+
+
+def _check_folder(folder: Path, resource: Object) -> None:
+    if folder.exists() and any(not each.name.startswith(".grpo-") for each in folder.iterdir()):
+        record = folder / RECORD
+        if not (record.exists() and resource["metadata"]["uid"] in record.read_text()):
+            raise SpecError(f"{folder}: is neither empty nor an earlier download of this run")
+
+
+@contextmanager
+def _holder(kubectl: Kubectl, resource: Object, outputs: Outputs, pods: list[Object]) -> Iterator[str]:
+    """A pod that has the volume: the trainer's while that runs, since no other node could attach it."""
+    for pod in pods:
+        if (
+            pod_state.role_of(pod) == Role.TRAINER
+            and pod_state.phase_of(pod) == "Running"
+            and not is_deleting(pod)
+        ):
+            yield name_of(pod)
+            return
+    reader = reader_pod(resource, outputs, secrets.token_hex(3))
+    name = name_of(reader)
+    kubectl("create", "--filename=-", document=reader)
+    try:
+        try:
+            kubectl("wait", f"pod/{name}", "--for=condition=Ready", f"--timeout={_READER_START_SECONDS}s")
+        except RunError as error:
+            cause = pod_state.why_it_waits(kubectl.get("pod", name))
+            raise RunError(
+                f"the pod to read {outputs.claim} did not start: {cause.message if cause else error}"
+            ) from None
+        yield name
+    finally:
+        kubectl("delete", "pod", name, "--wait=false", "--ignore-not-found")
+
+
+def _copy(kubectl: Kubectl, pod: str, folder: Path, checkpoints: bool) -> None:
+    command = [
+        "python3",
+        "-m",
+        "grpo.cluster.archive",
+        OUTPUTS_PATH,
+        *(["--checkpoints"] if checkpoints else []),
+    ]
+    broken = None
+    with kubectl.stream("exec", pod, f"--container={CONTAINER}", "--", *command) as stream:
+        try:
+            unpack(stream, folder)
+        except tarfile.TarError as error:
+            broken = error  # kubectl's own error, raised as the stream closes, says more
+    if broken:
+        raise RunError(f"the transfer from {pod} broke off ({broken}); try again")
+
+
+def _add_logs(kubectl: Kubectl, pods: list[Object], folder: Path) -> None:
+    """The trainer's pod keeps its logs on the volume. The others' last only as long as their pods."""
+    logs: dict[Role, str] = defaultdict(str)
+    for pod in pods:
+        role = Role(pod_state.role_of(pod))
+        if role is not Role.TRAINER and pod_state.phase_of(pod) != "Pending":
+            try:
+                logs[role] += kubectl("logs", name_of(pod), f"--container={CONTAINER}", "--prefix")
+            except RunError as error:
+                logs[role] += f"{error}\n"
+    for role, text in logs.items():
+        (folder / "logs").mkdir(exist_ok=True)
+        (folder / "logs" / f"{role}.log").write_text(text)
+
+
+def _record_failure(status: RunStatus, file: Path) -> None:
+    """The trainer writes a summary only of what it saw itself."""
+    known = {"steps": status.step or 0, "eval_before": status.eval_before, "eval_after": None}
+    written = json.loads(file.read_text()) if file.exists() else {}
+    summary = known | written | {"status": "Failed", "message": status.message}
+    file.write_text(json.dumps(summary, indent=2) + "\n")

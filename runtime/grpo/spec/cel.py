@@ -1,0 +1,188 @@
+"""The rules that the API server checks beyond the schema: fields that go together, and what may be edited."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from grpo.spec.cluster import Lifecycle, Storage
+from grpo.spec.environment import Environment, Reward
+from grpo.spec.pods import RESERVED_KEYS, Choice, EnvVar, PodSettings
+from grpo.spec.run import EXPERIMENT_FIELDS, MAX_FILES_BYTES, MAX_NAME_LENGTH, GRPORun, RunSpec
+
+Rule = dict[str, str]
+
+REPLICA_FIELDS = ("env.replicas", "inference.replicas")
+LIVE_FIELDS = (
+    *(field.alias or name for name, field in Lifecycle.model_fields.items()),
+    *REPLICA_FIELDS,
+    "training.steps",
+    "storage.retain",
+)
+"""What may change on a live run."""
+FIXED_FIELDS = (
+    *EXPERIMENT_FIELDS,
+    "storage.size",
+    "storage.className",
+    "storage.existingClaim",
+    "storage.folder",
+    "storage.ledgerSize",
+)
+"""What never changes. Every field that is in neither list may change while the run is suspended."""
+
+
+def rules_for(model: type[BaseModel]) -> list[Rule]:
+    rules = []
+    if issubclass(model, Choice):
+        rules.append(_exactly_one(*model.options().values()))
+    if model is Reward:
+        rules.append(_exactly_one("builtin", "function"))
+    if model is Environment:
+        rule = "!has(self.systemPrompt) || !has(self.chatTemplate) || self.chatTemplate"
+        rules.append(_rule(rule, "has no effect with chatTemplate: false", "systemPrompt"))
+    if model is Storage:
+        rules.append(
+            _rule("!has(self.size) || !has(self.existingClaim)", "has no effect with existingClaim", "size")
+        )
+    if model is EnvVar:
+        rules.append(_rule("!self.name.startsWith('GRPO_')", "the operator sets those with GRPO_", "name"))
+    if model is PodSettings:
+        for field in ("labels", "annotations"):
+            rule = f"!has(self.{field}) || !self.{field}.exists(key, key.matches('{RESERVED_KEYS}'))"
+            rules.append(_rule(rule, "holds a reserved key", field))
+    if model is RunSpec:
+        rules += [*_content_rules(), *_layout_rules(), *_edit_rules()]
+    if model is GRPORun:
+        rules += _run_rules()
+    return rules
+
+
+def _rule(rule: str, message: str, field: str | None = None) -> Rule:
+    return {"rule": rule, "message": message} | ({"fieldPath": f".{field}"} if field else {})
+
+
+def _exactly_one(*fields: str) -> Rule:
+    present = ", ".join(f"has(self.{field})" for field in fields)
+    return _rule(f"[{present}].exists_one(present, present)", f"set exactly one of {', '.join(fields)}")
+
+
+def _leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each field's path and default. Pod settings count as one field."""
+    for name, field in model.model_fields.items():
+        path, kind = prefix + (field.alias or name), field.annotation
+        if isinstance(kind, type) and issubclass(kind, BaseModel) and path != "pods":
+            yield from _leaves(kind, f"{path}.")
+        else:
+            yield path, field.default
+
+
+_DEFAULTS = dict(_leaves(RunSpec))
+
+
+def _has(path: str, spec: str = "self") -> str:
+    parts = path.split(".")
+    return "(" + " && ".join(f"has({spec}.{'.'.join(parts[: end + 1])})" for end in range(len(parts))) + ")"
+
+
+def _value(path: str, spec: str = "self", default: Any = None) -> str:
+    """The CRD stores no defaults, so that a later release adds no field to a run under way."""
+    default = _DEFAULTS[path] if default is None else default
+    literal = str(default).lower() if isinstance(default, bool) else repr(default)
+    return f"({_has(path, spec)} ? {spec}.{path} : {literal})"
+
+
+def _unchanged(path: str) -> str:
+    if isinstance(_DEFAULTS[path], int | float | str) and not path.endswith("Size"):
+        return f"{_value(path)} == {_value(path, 'oldSelf')}"
+    return f"{_has(path)} == {_has(path, 'oldSelf')} && (!{_has(path)} || self.{path} == oldSelf.{path})"
+
+
+def _edit_rules() -> Iterator[Rule]:
+    suspended = f"{_value('suspend')} || {_value('suspend', 'oldSelf')}"
+    for path in _DEFAULTS:
+        if any(f"{path}.".startswith(f"{fixed}.") for fixed in FIXED_FIELDS):
+            yield _rule(_unchanged(path), "cannot change once the run exists", path)
+        elif path in REPLICA_FIELDS:
+            rule = f"{suspended} || !has(self.queueName) || ({_unchanged(path)})"
+            yield _rule(rule, "with queueName, can change only while the run is suspended", path)
+        elif path not in LIVE_FIELDS:
+            yield _rule(
+                f"{suspended} || ({_unchanged(path)})", "can change only while the run is suspended", path
+            )
+    steps = "training.steps"
+    yield _rule(f"{_value(steps)} >= {_value(steps, 'oldSelf')}", "can only be raised", steps)
+
+
+def _content_rules() -> Iterator[Rule]:
+    yield _rule(
+        "self.environments.all(a, self.environments.exists_one(b, a.name == b.name))",
+        "each must have a name of its own",
+        "environments",
+    )
+    yield _rule(
+        f"!has(self.files) || self.files.map(name, size(self.files[name])).sum() <= {MAX_FILES_BYTES}",
+        f"may hold {MAX_FILES_BYTES:,} bytes in all",
+        "files",
+    )
+    yield _rule(
+        "!has(self.files) || !self.files.exists(name, name.matches('^/|(^|/)[.][.](/|$)'))",
+        "each name must be a relative path without '..'",
+        "files",
+    )
+    yield _rule(
+        f"!{_has('inference.maxModelLen')} || self.inference.maxModelLen > {_value('sampling.maxTokens')}",
+        "leaves no room for a prompt beside sampling.maxTokens",
+        "inference.maxModelLen",
+    )
+
+
+def _layout_rules() -> Iterator[Rule]:
+    """The layouts that `plan` refuses. A test on a cluster holds the two to the same verdicts."""
+    trainer, gpus = _value("training.gpus", default=1), _value("inference.gpus")
+    copies, engine = _value("inference.dataParallel"), _value("inference.engine")
+    mode, shares = _value("weightSync.mode"), f"({gpus} == 0 && {trainer} > 0)"
+    faults = [
+        (
+            "inference.gpus",
+            f"{shares} && {trainer} > 1",
+            "must be at least 1 beside a trainer on several GPUs",
+        ),
+        ("inference.gpus", f"{gpus} > 0 && {trainer} == 0", "must be 0 beside a trainer on the CPU"),
+        (
+            "inference.replicas",
+            f"{shares} && {_value('inference.replicas')} > 1",
+            "only one replica can share the trainer's GPU; set inference.gpus",
+        ),
+        ("inference.dataParallel", f"{gpus} == 0 && {copies} > 1", "needs inference.gpus of at least 1"),
+        ("inference.engine", f"{engine} == 'vllm' && {gpus} + {trainer} == 0", "vllm needs a GPU"),
+        (
+            "inference.engine",
+            f"{engine} == 'transformers' && {gpus} * {copies} > 1",
+            "a transformers replica uses one GPU at most",
+        ),
+        (
+            "weightSync.mode",
+            f"{mode} == 'shared' && !{shares}",
+            "shared needs inference on the trainer's GPU",
+        ),
+        ("weightSync.mode", f"{mode} == 'nccl' && {shares}", "NCCL cannot join two processes on one GPU"),
+    ]
+    for field, fault, message in faults:
+        yield _rule(f"!({fault})", message, field)
+
+
+def _run_rules() -> list[Rule]:
+    finished = "has(oldSelf.status) && has(oldSelf.status.completionTime)"
+    steps = "training.steps"
+    return [
+        _rule(
+            f"size(self.metadata.name) <= {MAX_NAME_LENGTH} && self.metadata.name.matches('^[a-z][a-z0-9-]*$')",
+            f"the name must be at most {MAX_NAME_LENGTH} lower-case letters, digits and hyphens, "
+            "and start with a letter",
+        ),
+        _rule(
+            f"!({finished}) || {_value(steps, 'self.spec')} == {_value(steps, 'oldSelf.spec')}",
+            "the run has finished; to train further, start a new run on its storage",
+            f"spec.{steps}",
+        ),
+    ]

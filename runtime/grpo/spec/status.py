@@ -1,0 +1,96 @@
+"""What the operator reports about a run. It is also all that the operator remembers."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from grpo.spec.base import Section
+from grpo.spec.pods import Reference, Toleration
+
+State = Literal[
+    "Pending", "Queued", "Starting", "Running", "Restarting", "Suspending", "Suspended", "Complete", "Failed"
+]
+
+
+class Report(Section):
+    # Another release may have written more fields than this one knows.
+    model_config = ConfigDict(extra="ignore", validate_by_name=True)
+
+
+class Condition(Report):
+    type: str
+    """`Complete`, `Failed` or `Suspended`. The first two are final."""
+    status: Literal["True", "False", "Unknown"]
+    reason: str
+    message: str
+    last_transition_time: datetime
+    observed_generation: int
+
+
+class Failure(Report):
+    pod: str
+    uid: str
+    reason: str
+    """`RoleFailed`, `OutOfMemory`, `Crashed` or `Disrupted`."""
+    message: str
+    """The role's own last error line, where it left one."""
+    time: datetime
+
+
+class Images(Report):
+    cpu: str
+    gpu: str
+
+
+class Outputs(Report):
+    claim: str
+    folder: str
+    retained: bool
+    """Whether the claim would outlive the run."""
+    image: str
+    """With the next three fields, what `grpo download` needs to start a pod that reads the claim."""
+    user_id: int | None = None
+    image_pull_secrets: list[Reference] = Field([])
+    tolerations: list[Toleration] = Field([])
+
+
+class Figures(Report):
+    phase: str | None = Field(None, max_length=32)
+    """What the trainer is doing."""
+    step: int | None = Field(None, ge=0, lt=2**31)
+    """The last step trained."""
+    reward: float | None = None
+    """Its mean reward."""
+    tokens_per_second: float | None = None
+    """Completion tokens trained each second."""
+    eval_before: float | None = None
+    """Mean reward on the held-out rows before training."""
+    eval_after: float | None = None
+    """The same after it."""
+
+
+class RunStatus(Figures):
+    state: State | None = None
+    reason: str | None = None
+    """Why the run is in this state, in one word."""
+    message: str | None = None
+    """The same in a sentence."""
+    observed_generation: int | None = None
+    conditions: list[Condition] = Field([])
+    start_time: datetime | None = None
+    """The run's creation or last resume; unset while it is suspended."""
+    completion_time: datetime | None = None
+    """When it completed or failed."""
+    restarts: int = 0
+    """Crashes counted against `backoffLimit`."""
+    failures: list[Failure] = Field([])
+    """The last failure of each pod that has had one."""
+    images: Images | None = None
+    """The operator's default images at `startTime`. An upgrade of the operator does not change them."""
+    outputs: Outputs | None = None
+    """Where the outputs are."""
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("Complete", "Failed")
