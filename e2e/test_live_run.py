@@ -130,12 +130,12 @@ def test_replicas_change_on_a_live_run(run):
     eventually(lambda: run.pod_ids() == before)
 
 
-def test_more_steps_replace_the_trainer_alone(run):
+def test_more_steps_replace_only_the_pods_that_read_them(run):
     before = run.pod_ids()
     run.edit(training={"steps": STEPS})
     eventually(lambda: run.pod_ids().get("live-trainer") not in (None, before["live-trainer"]))
     assert run.wait_for_progress()["restarts"] == 1
-    assert run.pod_ids() | {"live-trainer": ""} == before | {"live-trainer": ""}
+    assert dict(run.pod_ids().items() & before.items()).keys() == {"live-rollout", "live-inference-0"}
 
 
 def test_suspend_saves_frees_and_resumes_with_other_resources(run, tmp_path, downloads):

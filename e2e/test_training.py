@@ -1,6 +1,7 @@
 """A run from `kubectl apply` to its outputs."""
 
 import json
+import os
 import re
 
 import pytest
@@ -68,11 +69,8 @@ def test_a_run_trains_uploads_and_leaves_nothing_when_deleted(tmp_path, s3):
     assert not [name for name in items("pods") if name.startswith("whole-")]
 
 
+@pytest.mark.skipif("E2E_GPU" not in os.environ, reason="needs a GPU and the hub: make e2e-kind-gpu")
 def test_the_quickstart_trains_on_a_real_gpu(tmp_path):
-    if not any(
-        int(node["status"]["allocatable"].get("nvidia.com/gpu", 0)) for node in items("nodes").values()
-    ):
-        pytest.skip("no node has a GPU")
     run = Run("quickstart")
     grpo("submit", ROOT / "examples/quickstart.yaml", "--set=training.gpus=1")
     try:

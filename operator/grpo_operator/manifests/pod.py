@@ -76,7 +76,7 @@ def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
 def _revision(run: Run, pod: Pod, token_id: str) -> str:
     """A pod is replaced when this changes, so it follows the user's edits and never the operator's release."""
     ignored = set(LIVE_FIELDS)
-    if Role.TRAINER in pod.roles:
+    if {Role.TRAINER, Role.ENV} & set(pod.roles):  # rewards see it in `trainer_state`
         ignored.remove("training.steps")
     if run.spec.queue_name is not None:
         ignored.difference_update(REPLICA_FIELDS)

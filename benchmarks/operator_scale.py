@@ -1,0 +1,131 @@
+"""How the operator copes with many runs: time to make every child, peak memory, and writes at rest.
+
+Needs an empty cluster in KUBECONFIG with the operator's image, and kubectl and helm. It installs the chart
+and removes it again. The runs ask for a node that does not exist, so their pods cost nothing.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from grpo_operator import manifests
+from grpo_operator.manifests.run import Run
+from grpo_operator.settings import Settings
+
+NAMESPACE = "grpo-scale"
+CRD = "crd/grporuns.grpo.dev"
+KINDS = "pods,services,configmaps,secrets,networkpolicies,persistentvolumeclaims"
+CHART = Path(__file__).parent.parent / "charts/grpo-operator"
+
+
+def execute(*command: str, stdin: str | None = None) -> str:
+    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def kubectl(*arguments: str, stdin: str | None = None) -> str:
+    return execute("kubectl", f"--namespace={NAMESPACE}", *arguments, stdin=stdin)
+
+
+def document(number: int) -> dict[str, Any]:
+    environment = {"name": "math", "dataset": {"path": "/data/train.jsonl"}, "rewards": [{"builtin": "math"}]}
+    spec = {
+        "model": {"name": "Qwen/Qwen2.5-1.5B-Instruct"},
+        "environments": [environment],
+        "inference": {"gpus": 1},
+        "storage": {"className": "absent"},
+        "pods": {"all": {"nodeSelector": {"grpo.dev/absent": "true"}}},
+    }
+    return {
+        "apiVersion": "grpo.dev/v1alpha1",
+        "kind": "GRPORun",
+        "metadata": {"name": f"run-{number}"},
+        "spec": spec,
+    }
+
+
+def operator_writes() -> int:
+    """Write requests, those that change nothing included, for the kinds that only the operator writes here."""
+    kinds = f'resource="(grporuns|{KINDS.replace(",", "|")})"'
+    lines = kubectl("get", "--raw", "/metrics").splitlines()
+    return sum(
+        int(float(line.rpartition(" ")[2]))
+        for line in lines
+        if line.startswith("apiserver_request_total")
+        and re.search(kinds, line)
+        and re.search('verb="(APPLY|DELETE|PATCH|POST|PUT)"', line)
+    )
+
+
+def peak_mebibytes() -> float:
+    status = kubectl("exec", "deployment/grpo-operator", "--", "cat", "/proc/1/status")
+    return round(int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) / 1024, 1)
+
+
+def measure(runs: int, rest_seconds: int) -> dict[str, float]:
+    one = Run.parse(document(0), Settings())
+    expected = runs * (1 + len(manifests.fixtures(one)) + len(manifests.pods(one)))
+    everything = {"apiVersion": "v1", "kind": "List", "items": [document(number) for number in range(runs)]}
+
+    def count(kinds: str) -> int:
+        return (
+            len(
+                kubectl("get", kinds, "--selector=grpo.dev/run", "--no-headers", "--ignore-not-found").split(
+                    "\n"
+                )
+            )
+            - 1
+        )
+
+    started = time.monotonic()
+    kubectl("create", "--filename=-", stdin=json.dumps(everything))
+    # Pods come last, and counting all kinds each time would slow the API server down.
+    while count("pods") < runs * len(manifests.pods(one)):
+        if time.monotonic() - started > 600:
+            raise SystemExit("the pods did not appear within 600 s")
+        time.sleep(2)
+    seconds = time.monotonic() - started
+    if (children := sum(map(count, KINDS.split(",")))) != expected:
+        raise SystemExit(f"found {children} children of {expected}")
+
+    kubectl("wait", "grporuns", "--all", "--for=jsonpath={.status.reason}=Unschedulable", "--timeout=300s")
+    time.sleep(15)
+    before = operator_writes()
+    time.sleep(rest_seconds)
+    return {
+        "runs": runs,
+        "children": children,
+        "seconds_to_every_child": round(seconds, 1),
+        "rest_seconds": rest_seconds,
+        "writes_at_rest": operator_writes() - before,
+        "peak_mib": peak_mebibytes(),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument(
+        "--rest-seconds", type=int, default=330, help="longer than the operator's resync period"
+    )
+    parser.add_argument("--registry", default="localhost")
+    options = parser.parse_args()
+    if kubectl("get", CRD, "--ignore-not-found"):
+        raise SystemExit("this cluster has GRPORuns of its own; use an empty one")
+    helm = ["helm", f"--namespace={NAMESPACE}"]
+    execute(
+        *helm, "install", "grpo", str(CHART), "--create-namespace", f"--set=image.registry={options.registry}"
+    )
+    try:
+        kubectl("rollout", "status", "deployment/grpo-operator", "--timeout=120s")
+        print(json.dumps(measure(options.runs, options.rest_seconds), indent=2), flush=True)
+    finally:
+        execute(*helm, "uninstall", "grpo")
+        kubectl("delete", CRD, f"namespace/{NAMESPACE}", "--wait=false")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,341 @@
+import json
+
+import pytest
+from operator_.fake_cluster import RUN, FakeCluster, running
+
+from grpo.rollout.messages import Progress
+from grpo.spec.status import Figures, Images
+from grpo_operator.api import ApiError, Ref
+from grpo_operator.kueue import FINALIZER
+from grpo_operator.settings import Settings
+
+PODS = {"rollout", "env-0", "inference-0", "trainer"}
+CLAIM = "PersistentVolumeClaim"
+DONE = Progress(phase="complete", step=200, reward=0.5, eval_after=0.75).model_dump_json()
+
+
+def verdict(cluster):
+    return cluster.status["state"], cluster.status["reason"]
+
+
+def test_a_pass_writes_the_status_once_and_nothing_while_nothing_changes():
+    cluster = FakeCluster()
+    cluster.reconcile()
+    assert cluster.names("Pod") == PODS
+    assert [verb for verb, *_ in cluster.writes].count("status") == 1
+    cluster.start_pods()
+    writes = len(cluster.writes)
+    cluster.restart_operator()
+    cluster.settle(seconds=3600)
+    assert len(cluster.writes) == writes
+
+
+def test_progress_reaches_the_status_and_survives_a_restart_of_the_rollout_api():
+    assert set(Progress.model_fields) == set(Figures.model_fields)
+    cluster = running()
+    cluster.progress = Progress(
+        phase="training", step=7, reward=1 / 3, tokens_per_second=99.6
+    ).model_dump_json()
+    assert cluster.settle() == 5
+    for cluster.progress in (Progress().model_dump_json(), b"{", b'{"reward": NaN}', b'{"step": -1}', b"[]"):
+        cluster.settle()
+        assert [cluster.status[key] for key in ("step", "reward", "tokensPerSecond")] == [7, 0.3333, 100]
+
+
+def test_a_complete_run_keeps_only_its_outputs_and_the_trainers_log():
+    cluster = running()
+    cluster.exit("trainer", 0, DONE)
+    cluster.settle()
+    cluster.finish_deletions()
+    assert (cluster.status["step"], cluster.status["evalAfter"]) == (200, 0.75)
+    assert [(each["type"], each["status"]) for each in cluster.status["conditions"]] == [("Complete", "True")]
+    assert (cluster.names("Pod"), cluster.names(CLAIM), cluster.names("Service")) == (
+        {"trainer"},
+        {"outputs"},
+        set(),
+    )
+    assert cluster.events == [("Normal", "Starting"), ("Normal", "Running"), ("Normal", "Complete")]
+
+
+def test_the_operator_may_be_killed_after_any_write():
+    def story(kill_after):
+        cluster = FakeCluster()
+        cluster.kill_after = kill_after
+        cluster.settle()
+        cluster.start_pods()
+        cluster.exit("env-0", 1, "boom")
+        cluster.settle()
+        cluster.settle(seconds=5)
+        cluster.start_pods()
+        cluster.edit(suspend=True)
+        cluster.finish_deletions()
+        cluster.edit(suspend=False)
+        cluster.start_pods()
+        cluster.exit("trainer", 0, DONE)
+        cluster.settle()
+        cluster.finish_deletions()
+        return cluster
+
+    calm = story(None)
+    assert (calm.status["state"], calm.status["restarts"]) == ("Complete", 1)
+    for write in range(1, len(calm.writes) + 1):
+        cluster = story(write)
+        assert (cluster.status["state"], cluster.status["restarts"]) == ("Complete", 1)
+        assert cluster.objects.keys() == calm.objects.keys()
+
+
+def test_an_invalid_run_fails_with_a_readable_reason():
+    cluster = FakeCluster(files={"a": "", "a/b": ""})
+    cluster.settle()
+    assert verdict(cluster) == ("Failed", "InvalidSpec") and "spec.files" in cluster.status["message"]
+    assert list(cluster.objects) == [RUN]
+
+
+def test_a_slip_in_an_edit_does_not_end_the_run():
+    cluster = running()
+    cluster.edit(suspend=True)
+    cluster.finish_deletions()
+    cluster.refusals["Pod"] = ApiError(422, "no such volume")
+    assert cluster.edit(suspend=False) == 10
+    assert verdict(cluster) == ("Pending", "InvalidSpec")
+    cluster.refusals.clear()
+    cluster.settle()
+    assert cluster.names("Pod") == PODS
+
+
+def test_a_quota_is_reported_and_an_outage_is_not():
+    cluster = FakeCluster()
+    cluster.refusals["Pod"] = ApiError(403, "exceeded quota")
+    cluster.settle()
+    assert (cluster.status["reason"], cluster.status["message"]) == ("Forbidden", "exceeded quota")
+    cluster.refusals["Pod"] = ApiError(503, "unavailable")
+    with pytest.raises(ApiError):
+        cluster.reconcile()
+
+
+def test_a_pod_that_exists_already_is_not_made_twice():
+    cluster = running()
+    before = cluster.pod_ids()
+    del cluster.pod("env-0")["metadata"]["labels"]
+    cluster.settle()
+    assert cluster.pod_ids() == before and verdict(cluster) == ("Running", "Running")
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix"), [("Secret", "token"), ("ConfigMap", "spec"), (CLAIM, "outputs"), ("Pod", "rollout")]
+)
+def test_someone_elses_object_is_neither_used_nor_changed(kind, suffix):
+    cluster = FakeCluster()
+    cluster.store({"kind": kind, "metadata": {"name": f"run-{suffix}", "namespace": "team"}})
+    cluster.settle()
+    assert verdict(cluster) == ("Pending", "NameConflict")
+    assert not [
+        write for write in cluster.writes if write[1] == "Pod" or write[1:] == (kind, f"run-{suffix}")
+    ]
+
+
+def test_a_bad_image_is_reported_and_has_a_deadline():
+    cluster = FakeCluster(startupDeadlineSeconds=60)
+    cluster.settle()
+    scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": cluster.now.isoformat()}
+    waiting = {"waiting": {"reason": "ImagePullBackOff", "message": "not found"}}
+    cluster.set_pod("trainer", "Pending", waiting, conditions=[scheduled])
+    assert cluster.settle() == 60
+    assert verdict(cluster) == ("Pending", "ImagePullFailed")
+    cluster.settle(seconds=60)
+    assert (
+        verdict(cluster) == ("Failed", "StartupDeadlineExceeded") and "not found" in cluster.status["message"]
+    )
+
+
+def test_crashes_back_off_are_counted_and_then_fail_the_run():
+    cluster = running(backoffLimit=3)
+    for restarts, delay in enumerate([5, 10, 20], 1):
+        before = cluster.pod_ids()
+        cluster.exit("env-0", 1, "Traceback\nKeyError: 'x'\n")
+        cluster.settle()
+        cluster.settle(seconds=delay - 1)
+        assert cluster.pod_ids() == before and cluster.status["restarts"] == restarts
+        assert verdict(cluster) == ("Restarting", "Crashed")
+        cluster.settle(seconds=1)
+        assert dict(cluster.pod_ids().items() - before.items()).keys() == {"env-0"}
+        cluster.start_pods()
+    cluster.exit("env-0", 1, "Traceback\nKeyError: 'x'\n")
+    cluster.settle()
+    assert verdict(cluster) == ("Failed", "BackoffLimitExceeded")
+    assert cluster.status["message"] == "run-env-0 exited with code 1: KeyError: 'x' (after 3 restarts)"
+
+
+@pytest.mark.parametrize("pod", sorted(PODS))
+def test_a_lost_pod_alone_comes_back_uncounted(pod):
+    cluster = running(backoffLimit=0)
+    before = cluster.pod_ids()
+    cluster.remove(Ref.of(cluster.pod(pod)))
+    cluster.settle()
+    assert dict(cluster.pod_ids().items() - before.items()).keys() == {pod}
+    assert verdict(cluster) == ("Starting", "Starting")
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}]},
+        {"reason": "Terminated", "message": "the node shuts down"},
+        {"why": "ContainerStatusUnknown"},
+    ],
+)
+def test_a_disruption_is_not_a_crash(status):
+    cluster = running(backoffLimit=0)
+    before = cluster.pod_ids()
+    cluster.exit("trainer", 137, **status)
+    cluster.settle()
+    cluster.settle(seconds=5)
+    assert cluster.pod_ids()["trainer"] != before["trainer"] and cluster.status["restarts"] == 0
+
+
+def test_giving_up_on_a_peer_that_waits_for_a_node_is_not_a_crash():
+    cluster = FakeCluster(backoffLimit=0)
+    cluster.settle()
+    cluster.exit("env-0", 1, "waited 1800 s")
+    cluster.settle(seconds=1800)
+    assert verdict(cluster) == ("Restarting", "Disrupted")
+
+
+@pytest.mark.parametrize("pod", sorted(PODS))
+@pytest.mark.parametrize("code", [0, 1, 2, 3, 137, 143])
+def test_every_exit_ends_in_a_retry_or_a_verdict(pod, code):
+    cluster = running()
+    before = cluster.pod_ids()
+    cluster.exit(pod, code, "the last line")
+    cluster.settle()
+    cluster.settle(seconds=5)
+    if code == 3:
+        assert (cluster.status["state"], cluster.status["message"]) == ("Failed", f"run-{pod}: the last line")
+    elif (pod, code) == ("trainer", 0):
+        assert cluster.status["state"] == "Complete"
+    else:
+        assert cluster.pod_ids()[pod] != before[pod] and cluster.status["restarts"] == 1
+
+
+def test_the_fatal_error_is_the_one_reported():
+    cluster = running(backoffLimit=0)
+    cluster.exit("rollout", 1, "an effect")
+    cluster.exit("trainer", 3, "the cause")
+    cluster.settle()
+    assert cluster.status["message"] == "run-trainer: the cause"
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_a_finished_run_never_gets_children_again(code):
+    cluster = running()
+    cluster.exit("trainer", code)
+    cluster.settle()
+    state = cluster.status["state"]
+    for ref in [ref for ref in cluster.objects if ref != RUN]:
+        cluster.remove(ref)
+    cluster.edit(suspend=True)
+    cluster.edit(suspend=False)
+    assert list(cluster.objects) == [RUN] and cluster.status["state"] == state
+
+
+def test_a_resume_waits_for_every_old_pod_and_restarts_the_deadline():
+    cluster = running(activeDeadlineSeconds=100)
+    cluster.settle(seconds=90)
+    cluster.edit(suspend=True)
+    assert cluster.status["state"] == "Suspending" and cluster.status["conditions"] == []
+    cluster.remove(Ref.of(cluster.pod("env-0")))
+    cluster.edit(suspend=False)
+    assert cluster.names("Pod") == PODS - {"env-0"} and verdict(cluster) == ("Pending", "PodsStopping")
+    assert cluster.finish_deletions() == 100
+    assert cluster.names("Pod") == PODS
+    cluster.settle(seconds=100)
+    assert verdict(cluster) == ("Failed", "DeadlineExceeded") and not cluster.names("Pod")
+
+
+def test_nothing_is_created_for_a_run_that_is_being_deleted():
+    cluster = running()
+    cluster.run["metadata"]["deletionTimestamp"] = cluster.now.isoformat()
+    for ref in [ref for ref in cluster.objects if ref != RUN]:
+        cluster.remove(ref)
+    cluster.settle()
+    assert list(cluster.objects) == [RUN]
+
+
+@pytest.mark.parametrize("ttl", [0, 60])
+def test_ttl_runs_from_the_finish(ttl):
+    cluster = running(ttlSecondsAfterFinished=ttl)
+    cluster.exit("trainer", 0, DONE)
+    assert cluster.settle(seconds=500) == (ttl or None)
+    cluster.settle(seconds=ttl)
+    assert RUN not in cluster.objects
+
+
+def test_an_upgrade_of_the_operator_replaces_no_pod_and_keeps_the_runs_images():
+    cluster = running()
+    before, image = cluster.pod_ids(), cluster.pod("trainer")["spec"]["containers"][0]["image"]
+    cluster.restart_operator(Settings(images=Images(cpu="new", gpu="new"), userId=5))
+    cluster.remove(Ref.of(cluster.pod("trainer")))
+    cluster.start_pods()
+    assert dict(cluster.pod_ids().items() - before.items()).keys() == {"trainer"}
+    assert cluster.pod("trainer")["spec"]["containers"][0]["image"] == image
+    cluster.edit(suspend=True)
+    cluster.finish_deletions()
+    cluster.edit(suspend=False)
+    assert cluster.pod("trainer")["spec"]["containers"][0]["image"] == "new"
+
+
+def test_a_trainer_that_finishes_just_as_steps_are_raised_runs_on():
+    cluster = running()
+    cluster.exit("trainer", 0, DONE)
+    cluster.edit(training={"steps": 300})
+    assert "completionTime" not in cluster.status and "status" not in cluster.pod("trainer")
+    assert "steps: 300" in json.dumps(cluster.child("ConfigMap", "spec"))
+
+
+def test_scaling_down_removes_the_replica_and_its_cache():
+    cluster = running(inference={"gpus": 1, "replicas": 2})
+    assert "inference-1-cache" in cluster.names(CLAIM)
+    before = cluster.pod_ids()
+    cluster.edit(inference={"gpus": 1})
+    cluster.finish_deletions()
+    assert cluster.pod_ids() == {name: before[name] for name in PODS}
+    assert cluster.names(CLAIM) == {"outputs", "ledger", "inference-0-cache"}
+
+
+def test_a_new_token_replaces_every_pod():
+    cluster = running()
+    before = cluster.pod_ids()
+    cluster.remove(Ref.of(cluster.child("Secret", "token")))
+    cluster.settle()
+    cluster.finish_deletions()
+    assert cluster.names("Pod") == PODS and not cluster.pod_ids().items() & before.items()
+
+
+def test_a_retained_volume_is_taken_over_by_the_next_run_of_its_name():
+    cluster = running()
+    cluster.exit("trainer", 3)
+    cluster.settle()
+    cluster.edit(storage={"retain": True})
+    claim = cluster.child(CLAIM, "outputs")
+    assert "ownerReferences" not in claim["metadata"] and cluster.status["outputs"]["retained"]
+    for ref in [ref for ref in cluster.objects if ref != Ref.of(claim)]:
+        cluster.remove(ref)
+    cluster.add_run()
+    cluster.settle()
+    assert cluster.child(CLAIM, "outputs")["metadata"]["uid"] == claim["metadata"]["uid"]
+    assert cluster.names("Pod") == PODS
+
+
+def test_pods_that_kueue_preempts_are_replaced_once_they_have_stopped():
+    cluster = running(queueName="research")
+    before = cluster.pod_ids()
+    for name in PODS:
+        cluster.pod(name)["metadata"] |= {
+            "finalizers": [FINALIZER],
+            "deletionTimestamp": cluster.now.isoformat(),
+        }
+    cluster.settle()
+    assert cluster.pod_ids() == before
+    cluster.finish_deletions()
+    assert cluster.names("Pod") == PODS and not cluster.pod_ids().items() & before.items()
+    assert cluster.status["restarts"] == 0
