@@ -70,7 +70,7 @@ def uninstall(check=True):
     execute("helm", "uninstall", "grpo", f"--namespace={SYSTEM}", check=check)
 
 
-def eventually(probe, seconds=180):
+def eventually(probe, seconds=120):
     """The first truthy answer."""
     deadline = time.monotonic() + seconds
     while not (answer := probe()):

@@ -38,7 +38,8 @@ def verdict(resource):
 )
 def test_a_bad_spec_is_refused_by_the_server_and_by_the_models(changes, words):
     resource = document("bad", **changes)
-    assert words in verdict(resource).stderr
+    result = verdict(resource)
+    assert result.returncode and words in result.stderr
     with pytest.raises(SpecError):
         parse_run(resource)
 

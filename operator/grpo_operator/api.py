@@ -69,7 +69,7 @@ class Api:
 
     async def refs(self, kind: str, namespace: str | None) -> list[Ref]:
         found = await self._send("GET", _path(kind, namespace), headers={"Accept": _METADATA_ONLY})
-        return [Ref.of(item | {"kind": kind}) for item in found["items"]]
+        return [Ref.of(item | {"kind": kind}) for item in found["items"] or []]
 
     async def create(self, item: Object) -> Object:
         query = {"fieldManager": MANAGER, "fieldValidation": "Strict"}

@@ -6,7 +6,7 @@ deleted while the operator is down.
 
 import asyncio
 import logging
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import kopf
@@ -80,6 +80,7 @@ async def serve(settings: Settings) -> None:
             registry=registry_for(queue, children),
             settings=kopf_settings(),
             standalone=True,
+            identity=cast(Any, MANAGER),  # kopf would ask for the name of a user who has none
             clusterwide=not settings.watch_namespaces,
             namespaces=settings.watch_namespaces,
             liveness_endpoint=f"http://0.0.0.0:{HEALTH_PORT}/healthz",

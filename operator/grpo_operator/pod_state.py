@@ -25,7 +25,11 @@ def phase_of(pod: Object) -> str:
 
 
 def has_ended(pod: Object) -> bool:
-    return phase_of(pod) in ("Succeeded", "Failed")
+    """The phase lags a moment behind the containers."""
+    states = [each["state"] for each in pod.get("status", {}).get("containerStatuses", [])]
+    return phase_of(pod) in ("Succeeded", "Failed") or (
+        bool(states) and all("terminated" in each for each in states)
+    )
 
 
 def is_ready(pod: Object) -> bool:
@@ -61,6 +65,9 @@ def why_it_exited(pod: Object) -> Cause:
     if "reason" in status:  # the node ended it, or never took it
         reason = "Disrupted" if status["reason"] in _NODE_REASONS else "Crashed"
         return Cause(reason, f"{name}: {status.get('message') or status['reason']}")
+    for init in status.get("initContainerStatuses", []):  # added by the cluster, since we have none
+        if not ending and (code := init["state"].get("terminated", {}).get("exitCode")):
+            return Cause("Crashed", f"{name}: the init container {init['name']} exited with code {code}")
     if ending.get("reason") in ("ContainerStatusUnknown", "Unknown"):
         return Cause("Disrupted", f"{name}: its node lost the container")
     if ending.get("reason") == "OOMKilled":

@@ -73,7 +73,7 @@ class Reconciler:
         created = datetime.fromisoformat(metadata["creationTimestamp"])
         decision = decide(Observation(policy, stored, created, pods, wanted, now))
         status = decision.status
-        if decision.delete_run and obstacle is None:
+        if decision.delete_run:
             await self._api.delete(ref, resourceVersion=metadata["resourceVersion"])
             return None
         for pod in decision.delete:
@@ -84,7 +84,7 @@ class Reconciler:
             obstacle = await self._settle_pods(run, decision, pods, wanted or [])
 
         delays = [(time - now).total_seconds() for time in decision.wake_at]
-        if obstacle:
+        if obstacle and not status.finished:
             _report(status, obstacle, metadata["generation"], now)
             delays.append(_RETRY_SECONDS)
         if token and not status.finished and await self._read_progress(status, pods, token):
@@ -176,8 +176,6 @@ def _obstacle(error: Exception) -> Cause:
 
 
 def _report(status: RunStatus, obstacle: Cause, generation: int, now: datetime) -> None:
-    if status.finished:
-        return
     if obstacle.reason == "InvalidSpec" and generation == 1 and not status.step:
         finish(status, "Failed", obstacle, now)
     else:  # a slip in an edit must not end a run that has work behind it

@@ -159,3 +159,12 @@ def test_the_spec_reaches_the_pods_unchanged():
 def test_the_builders_import_no_client():
     check = "import sys, grpo.cluster.submit; assert not {'kopf', 'kubernetes', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_a_reward_may_have_a_gpu_but_the_trainers_count_is_not_set_twice():
+    two = {"resources": {"limits": {"nvidia.com/gpu": 2}}}
+    worker = container(pods(pods={"env": two})["env-0"])
+    assert worker["resources"] == {"limits": {"nvidia.com/gpu": "2"}}
+    assert "NVIDIA_VISIBLE_DEVICES" not in [each["name"] for each in worker["env"]]
+    with pytest.raises(SpecError, match=r"^spec\.pods: .* trainer"):
+        pods(pods={"trainer": two})

@@ -45,6 +45,7 @@ def test_progress_reaches_the_status_and_survives_a_restart_of_the_rollout_api()
 def test_a_complete_run_keeps_only_its_outputs_and_the_trainers_log():
     cluster = running()
     cluster.exit("trainer", 0, DONE)
+    cluster.pod("trainer")["status"]["phase"] = "Running"  # as the kubelet first reports it
     cluster.settle()
     cluster.finish_deletions()
     assert (cluster.status["step"], cluster.status["evalAfter"]) == (200, 0.75)
@@ -339,3 +340,19 @@ def test_pods_that_kueue_preempts_are_replaced_once_they_have_stopped():
     cluster.finish_deletions()
     assert cluster.names("Pod") == PODS and not cluster.pod_ids().items() & before.items()
     assert cluster.status["restarts"] == 0
+
+
+def test_ttl_removes_an_invalid_run_too():
+    cluster = FakeCluster(files={"a": "", "a/b": ""}, ttlSecondsAfterFinished=60)
+    assert cluster.settle() == 60
+    cluster.settle(seconds=60)
+    assert not cluster.objects
+
+
+def test_a_failing_init_container_is_named_and_counted():
+    cluster = running(backoffLimit=0)
+    init = {"name": "mesh", "state": {"terminated": {"exitCode": 2}}}
+    cluster.set_pod("env-0", "Failed", {"waiting": {}}, initContainerStatuses=[init])
+    cluster.settle()
+    assert verdict(cluster) == ("Failed", "BackoffLimitExceeded")
+    assert "init container mesh exited with code 2" in cluster.status["message"]

@@ -190,8 +190,8 @@ spec:
                               pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                               x-kubernetes-int-or-string: true
                         type: object
-                        description: CPU, memory and devices other than GPUs, whose number follows from `training`
-                          and `inference`.
+                        description: CPU, memory and devices. The GPUs of the trainer and of inference are added
+                          to these.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -527,8 +527,8 @@ spec:
                               pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                               x-kubernetes-int-or-string: true
                         type: object
-                        description: CPU, memory and devices other than GPUs, whose number follows from `training`
-                          and `inference`.
+                        description: CPU, memory and devices. The GPUs of the trainer and of inference are added
+                          to these.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -863,8 +863,8 @@ spec:
                               pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                               x-kubernetes-int-or-string: true
                         type: object
-                        description: CPU, memory and devices other than GPUs, whose number follows from `training`
-                          and `inference`.
+                        description: CPU, memory and devices. The GPUs of the trainer and of inference are added
+                          to these.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -1199,8 +1199,8 @@ spec:
                               pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                               x-kubernetes-int-or-string: true
                         type: object
-                        description: CPU, memory and devices other than GPUs, whose number follows from `training`
-                          and `inference`.
+                        description: CPU, memory and devices. The GPUs of the trainer and of inference are added
+                          to these.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -1536,8 +1536,8 @@ spec:
                               pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                               x-kubernetes-int-or-string: true
                         type: object
-                        description: CPU, memory and devices other than GPUs, whose number follows from `training`
-                          and `inference`.
+                        description: CPU, memory and devices. The GPUs of the trainer and of inference are added
+                          to these.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$

@@ -4,6 +4,7 @@ import copy
 import math
 
 from grpo.plan import PORTS, Pod, Role, Variable
+from grpo.spec import SpecError
 from grpo.spec.cel import LIVE_FIELDS, REPLICA_FIELDS
 from grpo_operator import kueue
 from grpo_operator.manifests.claims import has_own_cache, outputs_claim, outputs_folder
@@ -37,7 +38,11 @@ def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
     if pod.gpus:
         gpu = settings["gpuResource"]
         for side in ("requests", "limits"):
-            resources.setdefault(side, {})[gpu] = str(pod.gpus)
+            if resources.setdefault(side, {}).setdefault(gpu, str(pod.gpus)) != str(pod.gpus):
+                raise SpecError(
+                    f"spec.pods: leave {gpu} out of the resources of {pod.name}; "
+                    f"spec.training and spec.inference give it {pod.gpus}"
+                )
         tolerations = [*tolerations, {"key": gpu, "operator": "Exists", "effect": "NoSchedule"}]
 
     container = {
@@ -108,9 +113,10 @@ def _environment(run: Run, pod: Pod, settings: Object) -> list[Object]:
     }
     if pod.storage == "outputs":
         values[Variable.OUTPUT] = OUTPUTS_PATH
-    if not pod.gpus:
+    limits = settings["resources"].get("limits", {})
+    if not pod.gpus and settings["gpuResource"] not in limits:
         values["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images ask for every GPU of the node
-    if "cpu" in settings["resources"].get("limits", {}):
+    if "cpu" in limits:
         values["OMP_NUM_THREADS"] = {"resourceFieldRef": {"resource": "limits.cpu"}}
     theirs = settings.get("env", [])
     ours = [

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from grpo.limits import check_supported
 from grpo.spec import load_run
 
 RunFile = Annotated[Path, typer.Argument(metavar="FILE", help="A GRPORun.")]
@@ -34,7 +35,9 @@ def submit(
     from grpo.cluster.submit import apply, packed
     from grpo_operator.manifests.text import to_yaml
 
-    document = packed(load_run(file, overrides or ()), file.parent)
+    run = load_run(file, overrides or ())
+    check_supported(run.spec)
+    document = packed(run, file.parent)
     typer.echo(to_yaml(document) if dry_run else apply(Kubectl(namespace, context), document), nl=False)
 
 

@@ -35,7 +35,7 @@ def packed(run: GRPORun, folder: Path) -> Object:
             raise SpecError(f"{field}: {name} would be packed as {inside}, which spec.files has already")
     if files:
         spec["files"] = files
-    Run.parse(document, Settings())
+    manifests.pods(Run.parse(document, Settings()))  # refuses here what the operator would refuse there
     return document
 
 
