@@ -84,6 +84,11 @@ def _records(path: Path, source: str) -> Iterator[tuple[int, dict[str, Any]]]:
             continue
         try:
             record = json.loads(line)
+            json.dumps(record, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise SpecError(
+                f"{source} line {number}: holds half of a surrogate pair, which is not text"
+            ) from None
         except ValueError as error:
             reason = getattr(error, "msg", error)
             raise SpecError(

@@ -21,6 +21,7 @@ class Scorer:
     def score(self, function: RewardFunction, call: Call, where: str) -> Scores:
         try:
             with self._free:
+                self._pool.submit(int).result()  # nor is the start of a process
                 return self._pool.submit(function.score, call).result(self._timeout)
         except FatalError as error:
             fault = str(error)

@@ -47,7 +47,7 @@ def _run_vllm(settings: Settings, rollout: RolloutClient) -> None:
             else:
                 _announce(url, rollout)
                 server.wait()
-    raise RunError(f"vLLM ended with code {server.returncode}")
+    raise RunError(f"vLLM ended with code {server.returncode}: {server.cause()}")
 
 
 def _wait_for_model(settings: Settings, rollout: RolloutClient) -> tuple[Pretrained, int]:

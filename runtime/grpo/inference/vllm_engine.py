@@ -1,10 +1,13 @@
-"""Starts stock `vllm serve`, extended only through its documented hooks."""
+"""Starts stock `vllm serve`, extended only through the classes that its flags name."""
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
+import threading
+from collections import deque
 from typing import Any
 
 from grpo.pretrained import Pretrained
@@ -15,6 +18,29 @@ SHARED_CACHE_FRACTION = 0.2
 """The most of a GPU's memory that the key-value cache takes beside a trainer."""
 
 MAX_SEQUENCES = 1024
+
+
+class Server(subprocess.Popen[str]):
+    """Passes vLLM's output on, and remembers why it failed: its last line only points further up."""
+
+    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
+        super().__init__(
+            command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        )
+        self._errors: deque[str] = deque(maxlen=20)
+        self._relay = threading.Thread(target=self._pass_on, daemon=True)
+        self._relay.start()
+
+    def cause(self) -> str:
+        self._relay.join(timeout=5)
+        causes = [each for each in self._errors if not re.search(r"See (root cause|stack trace)", each)]
+        return causes[-1] if causes else "it gave no reason"
+
+    def _pass_on(self) -> None:
+        for line in self.stdout or ():
+            sys.stderr.write(line)
+            if found := re.search(r"\b(\w+Error|error): .+", line):
+                self._errors.append(found[0])
 
 
 def sequences_in_flight(settings: Settings) -> int:
@@ -46,6 +72,8 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
         "--enable-scale-out": True,  # the token route
         "--disable-uvicorn-access-log": True,
         "--middleware": "grpo.inference.gate.Gate",
+        "--scheduler-cls": "grpo.inference.scheduler.BundlingScheduler",
+        "--async-scheduling": True,
         "--worker-extension-cls": "grpo.inference.extension.WorkerExtension",
     }
     if settings.plan.sync_mode == "nccl":
@@ -67,9 +95,7 @@ def memory_flags_beside_trainer(
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
 
 
-def start(
-    settings: Settings, model: Pretrained, max_model_len: int, address: socket.socket
-) -> subprocess.Popen[bytes]:
+def start(settings: Settings, model: Pretrained, max_model_len: int, address: socket.socket) -> Server:
     host, port = address.getsockname()[:2]
     chosen = {"--host": host, "--port": port} | flags(settings, model, max_model_len)
     if settings.plan.shares_gpu and settings.spec.inference.gpu_memory_utilization is None:
@@ -84,4 +110,4 @@ def start(
         "VLLM_NO_USAGE_STATS": "1",
     }
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model.name, *arguments]
-    return subprocess.Popen(command, env={**os.environ, **variables})
+    return Server(command, {**os.environ, **variables})

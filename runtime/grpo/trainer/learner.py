@@ -66,3 +66,5 @@ class Learner:
         length = min(self._spec.sampling.max_tokens, 250)
         episode = Episode([0] * 7, [0] * length, [0.0] * length, advantage=0, weight=0)
         self._backward([episode] * max((self._max_tokens - 6) // length, 2))
+        # An odd shape, such as a step's small last micro-batch, is not worth half a minute of compiling.
+        torch.compiler.set_stance("eager_on_recompile")

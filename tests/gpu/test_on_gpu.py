@@ -1,0 +1,54 @@
+"""Needs an NVIDIA GPU and vLLM; skipped elsewhere."""
+
+import plain
+import pytest
+import tiny_model
+import torch
+from harness import all_end, document
+
+from grpo.trainer.packing import pack
+from grpo.trainer.policy import Policy
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+SHAPE = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
+
+
+@pytest.mark.parametrize(("model_type", "changes"), [("qwen2", {}), ("mistral", {"sliding_window": 40})])
+def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
+    episodes = plain.ragged_episodes([1, 150, 33], [1, 200, 17])
+    reference = tiny_model.make_model(model_type, **SHAPE, **changes).cuda()
+    expected = plain.logprobs(reference, episodes, 0.7)
+    policy = Policy(tiny_model.make_model(model_type, **SHAPE, **changes).cuda().bfloat16(), 0.7)
+    policy.compile()
+    actual = policy.logprobs(pack(episodes, policy.device))
+    assert (actual - expected).abs().max() < 0.05
+    assert (
+        plain.relative_error(plain.gradient(policy.model, actual), plain.gradient(reference, expected)) < 0.03
+    )
+
+
+SEPARATE = {"inference": {"gpus": 1, "gpuMemoryUtilization": 0.3}}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "tied", "changes"),
+    [
+        pytest.param("llama", True, {}, id="shared"),
+        pytest.param("qwen3", False, {"training": {"maxStaleness": 1}}, id="shared-untied-stale"),
+        pytest.param("qwen2", True, SEPARATE, id="nccl"),
+        pytest.param("llama", True, {"inference": {"engine": "transformers"}}, id="shared-transformers"),
+    ],
+)
+def test_a_run_learns(start, tmp_path, model_type, tied, changes):
+    model = tiny_model.save(tmp_path / "model", model_type, tie_word_embeddings=tied, **SHAPE)
+    resource = document(model, sampling={"temperature": 0.7}, **changes)
+    resource["spec"]["training"] |= {"gpus": 1, "steps": 30, "learningRate": 3e-4}
+    run = start(resource, "--set", "backoffLimit=0", "--gpus", "0,0" if changes is SEPARATE else "0")
+    run.reaches(1)
+    addresses, processes = run.listening_addresses(), run.descendants()
+    run.succeeds()
+    all_end(processes)
+    assert run.summary()["eval_after"] > run.summary()["eval_before"] + 0.3
+    assert all(row["logprob_diff"] < 0.02 for row in run.rows("metrics") if row["staleness"] == 0)
+    assert addresses <= {"127.0.0.1", "::1"}

@@ -1,0 +1,147 @@
+"""A tiny run that learns within a few steps, and the means to start it as a user would."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+from grpo.rollout.messages import Group, Sample, Version
+from grpo.spec import parse_run
+
+ROOT = Path(__file__).parent.parent
+
+REWARDS = """
+def digits(completions, **columns):
+    return [sum(character.isdigit() for character in text) / 8 for text in completions]
+"""
+
+
+def jsonl(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def merged(base, changes):
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both else value
+    return result
+
+
+def document(model="some/model", environment=None, **changes):
+    task = {
+        "name": "digits",
+        "dataset": {"path": "train.jsonl"},
+        "evalDataset": {"path": "test.jsonl"},
+        "rewards": [{"function": "rewards.py:digits"}],
+    }
+    spec = {
+        "model": {"name": str(model)},
+        "environments": [merged(task, environment or {})],
+        "files": {
+            "rewards.py": REWARDS,
+            "train.jsonl": jsonl({"prompt": f"say {n}", "answer": n} for n in range(40)),
+            "test.jsonl": jsonl({"prompt": f"write {n}", "answer": n} for n in range(16)),
+        },
+        "sampling": {"groupSize": 8, "maxTokens": 8},
+        "training": {"steps": 8, "promptsPerStep": 4, "learningRate": 5e-3, "maxStaleness": 0, "gpus": 0},
+    }
+    head = {"apiVersion": "grpo.dev/v1alpha1", "kind": "GRPORun", "metadata": {"name": "tiny"}}
+    return {**head, "spec": merged(spec, changes)}
+
+
+def spec(**changes):
+    return parse_run(document(**changes)).spec
+
+
+def group(rewards=(0.0, 1.0), attempt=1, oldest=0, newest=None, row=0, lengths=None, prompt_ids=(3, 4)):
+    samples = [
+        Sample(
+            token_ids=[5 + (index + position) % 40 for position in range(length)],
+            logprobs=[-3.8] * length,
+            finish_reason="stop",
+            oldest=Version(attempt, oldest),
+            newest=Version(attempt, oldest if newest is None else newest),
+            text="text",
+            reward=reward,
+        )
+        for index, (reward, length) in enumerate(zip(rewards, lengths or [2] * len(rewards), strict=True))
+    ]
+    return Group(environment="digits", row=row, prompt="prompt", prompt_ids=list(prompt_ids), samples=samples)
+
+
+def until(condition, what, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        time.sleep(0.05)
+    return result
+
+
+class Run:
+    """`grpo run` on a file in `folder`."""
+
+    def __init__(self, folder, resource, *options):
+        folder.mkdir(exist_ok=True)
+        self.output = folder / "out"
+        self._console = folder / "console.txt"
+        (folder / "run.yaml").write_text(yaml.safe_dump(resource))
+        command = [
+            sys.executable,
+            "-m",
+            "grpo",
+            "run",
+            folder / "run.yaml",
+            "--output",
+            self.output,
+            *options,
+        ]
+        with self._console.open("w") as console:
+            self.process = subprocess.Popen(command, stdout=console, stderr=console)
+
+    @property
+    def printed(self):
+        return self._console.read_text()
+
+    def succeeds(self):
+        code = self.process.wait()
+        logs = "".join(f"\n{log.name}:\n{log.read_text()[-5000:]}" for log in self.output.glob("logs/*"))
+        assert code == 0, self.printed + logs
+        return self
+
+    def rows(self, name):
+        file = self.output / f"{name}.jsonl"
+        return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+
+    def summary(self):
+        return json.loads((self.output / "summary.json").read_text())
+
+    def reaches(self, step):
+        until(lambda: len(self.rows("metrics")) >= step or self.process.poll() is not None, f"step {step}")
+        assert self.process.poll() is None, self.printed
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def role(self, name):
+        children = psutil.Process(self.process.pid).children()
+        return next(each for each in children if is_alive(each) and each.cmdline()[-2:] == ["role", name])
+
+    def listening_addresses(self):
+        connections = [connection for each in self.descendants() for connection in each.net_connections()]
+        return {each.laddr.ip for each in connections if each.status == psutil.CONN_LISTEN}
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def all_end(processes):
+    return until(lambda: not any(map(is_alive, processes)), "every process to end", seconds=30)
