@@ -61,9 +61,12 @@ class Outputs:
     def read_record(self) -> Record | None:
         if not self._record.exists():
             return None
-        stored = json.loads(self._record.read_bytes())
-        require_format(stored, FORMAT, self._record)
-        return Record.model_validate(stored)
+        try:
+            stored = json.loads(self._record.read_bytes())
+            require_format(stored, FORMAT, self._record)
+            return Record.model_validate(stored)
+        except (KeyError, TypeError, ValueError):
+            raise _foreign(self._record) from None
 
     def write_record(self, record: Record) -> None:
         write_atomically(self._record, record.model_dump_json(indent=2))
@@ -74,9 +77,7 @@ class Outputs:
         if record is None:
             for path in (self.checkpoints, self.final_model, *(self.folder / name for name in JOURNALS)):
                 if path.exists():
-                    raise SpecError(
-                        f"{path} is not from a GRPORun and would be overwritten; use another folder"
-                    )
+                    raise _foreign(path)
         if record is None or not steps:
             return None
         changed = list(_changed_fields(record.spec, spec))
@@ -143,6 +144,10 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _foreign(path: Path) -> SpecError:
+    return SpecError(f"{path} is not from a GRPORun and would be overwritten; use another output folder")
 
 
 def _changed_fields(old: RunSpec, new: RunSpec) -> Iterator[str]:

@@ -58,9 +58,10 @@ def test_a_run_that_saved_nothing_may_be_mended_and_started_again(outputs):
     assert outputs.check_resumable(harness.spec(seed=1)) is None
 
 
-def test_a_strangers_files_are_not_overwritten(tmp_path):
-    (tmp_path / "final_model").mkdir()
-    with pytest.raises(SpecError, match="final_model is not from a GRPORun"):
+@pytest.mark.parametrize("name", ["final_model", "metrics.jsonl", "run.json"])
+def test_a_strangers_files_are_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(SpecError, match=f"{name} is not from a GRPORun"):
         Outputs(tmp_path).check_resumable(harness.spec())
 
 

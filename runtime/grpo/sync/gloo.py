@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 import torch
-from torch.distributed import ProcessGroupGloo, TCPStore
+from torch.distributed import TCPStore
 
 from grpo.inference.client import CONTROL_SECONDS, ReplicaControl
 from grpo.settings import listen, own_host
@@ -13,12 +14,13 @@ from grpo.sync.link import Weights, together
 TIMEOUT = timedelta(seconds=CONTROL_SECONDS)
 
 
-def _join(store: TCPStore, rank: int) -> ProcessGroupGloo:
+def _join(store: TCPStore, rank: int) -> Any:
+    gloo: Any = torch.distributed.ProcessGroupGloo
     # Left alone, gloo listens wherever the machine's name points.
-    options = ProcessGroupGloo._Options()
-    options._devices = [ProcessGroupGloo.create_device(hostname=own_host())]
+    options = gloo._Options()
+    options._devices = [gloo.create_device(hostname=own_host())]
     options._timeout = TIMEOUT
-    return ProcessGroupGloo(store, rank, 2, options)  # type: ignore[call-arg, arg-type]
+    return gloo(store, rank, 2, options)
 
 
 class GlooReceiver:

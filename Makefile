@@ -1,0 +1,50 @@
+PYTHON ?= python3
+# Installed first, so that every set-up gets the release that the tests pass with.
+TORCH ?= torch==2.13.0
+SEED ?= 0
+
+BIN := .venv/bin
+TRAINER := .venv/.trainer-installed
+DEV := .venv/.dev-installed
+GENERATED := docs/reference.md crds charts/grpo-operator/files
+
+.PHONY: quickstart test lint format generate check-generated check-install
+
+quickstart: $(TRAINER)
+	$(BIN)/grpo run examples/quickstart.yaml --output outputs/quickstart-$(SEED) --set seed=$(SEED)
+
+test: $(DEV)
+	$(BIN)/pytest -q
+
+lint: $(DEV)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(DEV)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+generate: $(DEV) generate-cluster
+	$(BIN)/python -m grpo.spec.reference docs/reference.md
+
+check-generated: generate
+	git diff --exit-code --stat -- $(GENERATED)
+
+# Builds a wheel, and trains one step of the quickstart with it, away from the checkout.
+check-install: $(DEV)
+	TORCH=$(TORCH) PYTHON=$(PYTHON) .ci/install
+
+$(TRAINER): pyproject.toml
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip install --quiet --editable '.[trainer]'
+	touch $@
+
+$(DEV): $(TRAINER)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+include cluster.mk
