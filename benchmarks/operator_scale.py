@@ -47,6 +47,12 @@ def document(number: int) -> dict[str, Any]:
     }
 
 
+def pods_of_runs() -> int:
+    """A run's pods are its last children. Listing them all would slow the API server down."""
+    page = json.loads(kubectl("get", "--raw", f"/api/v1/namespaces/{NAMESPACE}/pods?limit=1"))
+    return page["metadata"].get("remainingItemCount", 0)  # all but one, and one is the operator's
+
+
 def operator_writes() -> int:
     """Write requests, those that change nothing included, for the kinds that only the operator writes here."""
     kinds = f'resource="(grporuns|{KINDS.replace(",", "|")})"'
@@ -70,25 +76,15 @@ def measure(runs: int, rest_seconds: int) -> dict[str, float]:
     expected = runs * (1 + len(manifests.fixtures(one)) + len(manifests.pods(one)))
     everything = {"apiVersion": "v1", "kind": "List", "items": [document(number) for number in range(runs)]}
 
-    def count(kinds: str) -> int:
-        return (
-            len(
-                kubectl("get", kinds, "--selector=grpo.dev/run", "--no-headers", "--ignore-not-found").split(
-                    "\n"
-                )
-            )
-            - 1
-        )
-
     started = time.monotonic()
     kubectl("create", "--filename=-", stdin=json.dumps(everything))
-    # Pods come last, and counting all kinds each time would slow the API server down.
-    while count("pods") < runs * len(manifests.pods(one)):
+    while pods_of_runs() < runs * len(manifests.pods(one)):
         if time.monotonic() - started > 600:
             raise SystemExit("the pods did not appear within 600 s")
-        time.sleep(2)
+        time.sleep(1)
     seconds = time.monotonic() - started
-    if (children := sum(map(count, KINDS.split(",")))) != expected:
+    children = len(kubectl("get", KINDS, "--selector=grpo.dev/run", "--output=name").split())
+    if children != expected:
         raise SystemExit(f"found {children} children of {expected}")
 
     kubectl("wait", "grporuns", "--all", "--for=jsonpath={.status.reason}=Unschedulable", "--timeout=300s")

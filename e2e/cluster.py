@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+CHART = ROOT / "charts/grpo-operator"
 SYSTEM, NAMESPACE = "grpo-e2e-system", "grpo-e2e"
 CRD = "crd/grporuns.grpo.dev"
 OPERATOR = "deployment/grpo-operator"
@@ -47,7 +48,7 @@ def restricted_namespace(name):
     apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
 
 
-def install(**values):
+def install(chart=CHART, **values):
     values = {
         "image": {"registry": os.environ.get("E2E_REGISTRY", "localhost")},
         "podDefaults": {
@@ -57,7 +58,7 @@ def install(**values):
             }
         },
     } | values
-    helm = ["helm", "upgrade", "--install", "grpo", ROOT / "charts/grpo-operator", f"--namespace={SYSTEM}"]
+    helm = ["helm", "upgrade", "--install", "grpo", chart, f"--namespace={SYSTEM}"]
     execute(*helm, "--values=-", stdin=json.dumps(values))
     wait_for_operator()
 

@@ -2,10 +2,10 @@
 
 import pytest
 from cluster import (
+    CHART,
     CRD,
     NAMESPACE,
     OPERATOR,
-    ROOT,
     SYSTEM,
     eventually,
     execute,
@@ -51,7 +51,7 @@ def test_the_user_roles():
 
 
 def test_a_misspelt_value_is_refused():
-    result = execute("helm", "template", ROOT / "charts/grpo-operator", "--set=watchNamespace=a", check=False)
+    result = execute("helm", "template", CHART, "--set=watchNamespace=a", check=False)
     assert result.returncode and "watchNamespace" in result.stderr
 
 

@@ -1,10 +1,11 @@
 """One slow run goes through everything that can happen to a run, in this order, and then completes."""
 
 import json
+import shutil
 
 import pytest
 import yaml
-from cluster import OPERATOR, SYSTEM, Run, eventually, get, grpo, install, items, kubectl, rows
+from cluster import CHART, OPERATOR, SYSTEM, Run, eventually, get, grpo, install, items, kubectl, rows
 from servers import hub
 from specs import document
 
@@ -97,13 +98,19 @@ def test_the_operator_is_killed_and_its_successor_carries_on(run):
     assert run.pod_ids() == before
 
 
-def test_helm_upgrade_leaves_a_running_run_alone(run):
+def test_helm_upgrade_changes_the_crd_and_leaves_a_running_run_alone(run, tmp_path):
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    crd = chart / "files/grporuns.yaml"
+    crd.write_text(crd.read_text().replace("name: Restarts", "name: Crashes"))
     before, images = run.pod_ids(), run.status["images"]
     generation = get(OPERATOR, namespace=SYSTEM)["metadata"]["generation"]
     peer = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
     operator_image = get(OPERATOR, namespace=SYSTEM)["spec"]["template"]["spec"]["containers"][0]["image"]
     try:
-        install(image={"operator": operator_image, "tag": "next"}, podDefaults={}, monitoringPeers=[peer])
+        install(
+            chart, image={"operator": operator_image, "tag": "next"}, podDefaults={}, monitoringPeers=[peer]
+        )
+        assert "CRASHES" in kubectl("get", "grporuns", "--output=wide").stdout
         assert get(OPERATOR, namespace=SYSTEM)["metadata"]["generation"] > generation
         eventually(lambda: get("networkpolicy/live-peers")["spec"]["ingress"][-1]["from"] == [peer])
         assert run.wait_for_progress()["images"] == images

@@ -4,11 +4,13 @@ import itertools
 import json
 
 import pytest
-from cluster import ROOT, Run, apply, kubectl
-from specs import document
+import yaml
+from cluster import ROOT, Run, apply, get, grpo, kubectl
+from specs import REWARDS, document
 
 from grpo.plan import plan
 from grpo.spec import SpecError, parse_run
+from grpo.spec.run import MAX_FILES_BYTES
 
 ENVIRONMENT = document("x")["spec"]["environments"][0]
 
@@ -76,6 +78,19 @@ def test_the_server_accepts_the_layouts_that_the_plan_does():
     )
     assert set(accepted.stdout.split()) == planned
     assert 0 < len(planned) < len(runs)
+
+
+def test_a_run_at_the_size_limit_reaches_its_config_map(tmp_path):
+    line = json.dumps({"prompt": "What is the sum of 17 and 25?"}) + "\n"
+    (tmp_path / "data.jsonl").write_text(line * ((MAX_FILES_BYTES - len(REWARDS)) // len(line)))
+    resource = document("large", pods={"all": {"serviceAccountName": "nobody"}})
+    del resource["spec"]["files"]["data.jsonl"]
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(resource))
+    grpo("submit", tmp_path / "run.yaml")
+    Run("large").wait(reason="Forbidden")
+    arrived = yaml.safe_load(get("configmap/large-spec")["data"]["grporun.yaml"])
+    Run("large").delete()
+    assert arrived["spec"]["files"]["data.jsonl"] == (tmp_path / "data.jsonl").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -72,6 +72,10 @@ def why_it_exited(pod: Object) -> Cause:
         return Cause("Disrupted", f"{name}: its node lost the container")
     if ending.get("reason") == "OOMKilled":
         return Cause("OutOfMemory", f"{name} ran out of memory; raise spec.pods.{role_of(pod)}.resources")
+    if ending.get("exitCode") == Exit.STOPPED:
+        return Cause(
+            "Crashed", f"{name} was told to stop, as happens when its startup or liveness probe fails"
+        )
     if ending.get("exitCode") == Exit.FATAL:
         return Cause("RoleFailed", f"{name}: {last_line(pod)}")
     return Cause(

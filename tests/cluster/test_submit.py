@@ -67,3 +67,9 @@ def test_a_missing_kubectl_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(RunError, match="needs kubectl"):
         Kubectl()("version")
+
+
+def test_a_file_that_outgrows_a_config_map_once_indented_is_refused(tmp_path):
+    (tmp_path / "data.jsonl").write_text("{}\n" * 200_000)
+    with pytest.raises(SpecError, match=r"^spec\.files: .*ConfigMap"):
+        packed(run_with("data.jsonl"), tmp_path)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from grpo.plan import plan
-from grpo.spec import API_VERSION, KIND, RunSpec, parse_run
+from grpo.spec import API_VERSION, KIND, RunSpec, SpecError, parse_run
 from grpo_operator.manifests.text import to_yaml
 from grpo_operator.names import Names
 from grpo_operator.objects import Object, compact, name_of
@@ -12,6 +12,7 @@ from grpo_operator.settings import Settings
 
 SPEC_KEY = "grporun.yaml"
 TOKEN_KEY = "token"
+_CONFIG_MAP_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,13 @@ def spec_config(run: Run) -> Object:
         "metadata": {"name": run.names.run},
         "spec": run.resource["spec"],
     }
-    return run.child("ConfigMap", run.names.spec) | {"data": {SPEC_KEY: to_yaml(document)}}
+    text = to_yaml(document)
+    if (size := len(text.encode())) > _CONFIG_MAP_BYTES:
+        raise SpecError(
+            f"spec.files: indented and escaped, the run takes {size:,} bytes, and a ConfigMap holds "
+            f"{_CONFIG_MAP_BYTES:,}; put the large files on a volume"
+        )
+    return run.child("ConfigMap", run.names.spec) | {"data": {SPEC_KEY: text}}
 
 
 def token_secret(run: Run, token: str) -> Object:

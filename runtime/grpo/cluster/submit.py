@@ -35,7 +35,7 @@ def packed(run: GRPORun, folder: Path) -> Object:
             raise SpecError(f"{field}: {name} would be packed as {inside}, which spec.files has already")
     if files:
         spec["files"] = files
-    manifests.pods(Run.parse(document, Settings()))  # refuses here what the operator would refuse there
+    _children(document)  # refuses here what the operator would refuse there
     return document
 
 
@@ -49,8 +49,12 @@ def rendered(run: GRPORun, folder: Path, namespace: str | None) -> str:
     document = packed(run, folder)
     if namespace is not None:
         document["metadata"]["namespace"] = namespace
-    parsed = Run.parse(document, Settings())
-    return to_yaml(token_secret(parsed, ""), *manifests.fixtures(parsed), *manifests.pods(parsed))
+    return to_yaml(*_children(document))
+
+
+def _children(document: Object) -> list[Object]:
+    run = Run.parse(document, Settings())
+    return [token_secret(run, ""), *manifests.fixtures(run), *manifests.pods(run)]
 
 
 def _file_references(spec: Object) -> Iterator[tuple[str, Object, str, str]]:
