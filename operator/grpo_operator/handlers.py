@@ -21,7 +21,7 @@ from grpo_operator.reconcile import Reconciler
 from grpo_operator.settings import Settings
 
 HEALTH_PORT = 8080
-_WORKERS = 8
+_WORKERS = 16
 _RESYNC_SECONDS = 300
 _WATCHED_CHILDREN = ("Pod", "ConfigMap", "Service", "NetworkPolicy", "PersistentVolumeClaim")
 
