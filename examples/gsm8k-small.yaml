@@ -14,7 +14,7 @@ spec:
     - {builtin: math}
     - {function: "rewards.py:states_answer", weight: 0.5}
   sampling: {groupSize: 8, maxTokens: 256}
-  training: {steps: 30, promptsPerStep: 32, learningRate: 1e-5, maxStaleness: 0}
+  training: {steps: 20, promptsPerStep: 32, learningRate: 1e-5, maxStaleness: 0}
   files:
     rewards.py: |
       import re

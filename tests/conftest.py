@@ -17,8 +17,8 @@ def start(tmp_path):
     """Starts runs, and ends any that the test leaves behind."""
     runs = []
 
-    def start(resource, *options, name="run"):
-        runs.append(Run(tmp_path / name, resource, *options))
+    def start(resource, *options, name="run", command="run"):
+        runs.append(Run(tmp_path / name, resource, *options, command=command))
         return runs[-1]
 
     yield start

@@ -85,23 +85,23 @@ def until(condition, what, seconds=400):
 class Run:
     """`grpo run` on a file in `folder`."""
 
-    def __init__(self, folder, resource, *options):
+    def __init__(self, folder, resource, *options, command="run"):
         folder.mkdir(exist_ok=True)
         self.output = folder / "out"
         self._console = folder / "console.txt"
         (folder / "run.yaml").write_text(yaml.safe_dump(resource))
-        command = [
+        arguments = [
             sys.executable,
             "-m",
             "grpo",
-            "run",
+            command,
             folder / "run.yaml",
             "--output",
             self.output,
             *options,
         ]
         with self._console.open("w") as console:
-            self.process = subprocess.Popen(command, stdout=console, stderr=console)
+            self.process = subprocess.Popen(arguments, stdout=console, stderr=console)
 
     @property
     def printed(self):

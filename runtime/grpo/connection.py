@@ -33,7 +33,7 @@ class Connection:
             response = self._pool.urlopen(
                 method,
                 path,
-                body=None if body is None else to_json(body),
+                body=body if body is None or isinstance(body, bytes) else to_json(body),
                 headers=self._headers,
                 timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
             )

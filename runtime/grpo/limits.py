@@ -7,9 +7,6 @@ from grpo.spec import RunSpec, SpecError
 def check_supported(spec: RunSpec) -> None:
     layout = plan(spec)
     faults = {
-        f"spec.weightSync.mode: {layout.sync_mode} is not available yet; use shared or nccl": (
-            layout.sync_mode not in ("shared", "nccl")
-        ),
         "spec.training.gpus: the trainer cannot use more than one GPU yet": layout.trainer_gpus > 1,
         "spec.algorithm.klCoef: a KL term is not available yet; set it to 0": spec.algorithm.kl_coef > 0,
     }

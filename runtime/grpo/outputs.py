@@ -20,6 +20,7 @@ FORMAT = 1
 
 METRICS, SAMPLES, EVAL, EVAL_SAMPLES = "metrics.jsonl", "samples.jsonl", "eval.jsonl", "eval_samples.jsonl"
 JOURNALS = (METRICS, SAMPLES, EVAL, EVAL_SAMPLES)
+SYNC_CHECK = "sync_check.jsonl"
 
 
 class Record(BaseModel):
@@ -36,6 +37,7 @@ class Outputs:
         self.folder = folder
         self.checkpoints = folder / "checkpoints"
         self.final_model = folder / "final_model"
+        self.final_adapter = folder / "final_adapter"
         self.logs = folder / "logs"
         self.summary = folder / "summary.json"
         self._record = folder / "run.json"
@@ -74,8 +76,15 @@ class Outputs:
     def check_resumable(self, spec: RunSpec, inputs: Inputs | None = None) -> Record | None:
         """The record of the run that a start here would resume, if any. Raises if it is another experiment."""
         record, steps = self.read_record(), self.checkpoint_steps()
+        if record and spec.check_sync:
+            raise SpecError(f"spec.checkSync: {self.folder} holds a training run; use another output folder")
         if record is None:
-            for path in (self.checkpoints, self.final_model, *(self.folder / name for name in JOURNALS)):
+            for path in (
+                self.checkpoints,
+                self.final_model,
+                self.final_adapter,
+                *(self.folder / name for name in JOURNALS),
+            ):
                 if path.exists():
                     raise _foreign(path)
         if record is None or not steps:

@@ -21,7 +21,7 @@ MODULES = {
     Role.ROLLOUT: "grpo.rollout.server",
     Role.ENV: "grpo.env.worker",
     Role.INFERENCE: "grpo.inference.replica",
-    Role.TRAINER: "grpo.trainer.loop",
+    Role.TRAINER: "grpo.trainer.role",
 }
 
 log = logging.getLogger(__name__)

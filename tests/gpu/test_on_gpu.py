@@ -4,7 +4,7 @@ import plain
 import pytest
 import tiny_model
 import torch
-from harness import all_end, document
+from harness import all_end, document, merged
 
 from grpo.trainer.packing import pack
 from grpo.trainer.policy import Policy
@@ -29,22 +29,38 @@ def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
 
 
 SEPARATE = {"inference": {"gpus": 1, "gpuMemoryUtilization": 0.3}}
+CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
+
+
+@pytest.fixture
+def start_on_gpu(start, tmp_path):
+    def start_on_gpu(model_type, tied, changes, command):
+        model = tiny_model.save(tmp_path / "model", model_type, tie_word_embeddings=tied, **SHAPE)
+        resource = document(
+            model, sampling={"temperature": 0.7}, training={"gpus": 1, "steps": 30, "learningRate": 3e-4}
+        )
+        resource["spec"] = merged(resource["spec"], {**changes, "backoffLimit": 0})
+        return start(resource, "--gpus", "0,0" if changes is SEPARATE else "0", command=command)
+
+    return start_on_gpu
 
 
 @pytest.mark.parametrize(
     ("model_type", "tied", "changes"),
     [
         pytest.param("llama", True, {}, id="shared"),
-        pytest.param("qwen3", False, {"training": {"maxStaleness": 1}}, id="shared-untied-stale"),
+        pytest.param(
+            "qwen3", False, {"training": {"maxStaleness": 1, "gradientCheckpointing": True}}, id="stale"
+        ),
         pytest.param("qwen2", True, SEPARATE, id="nccl"),
-        pytest.param("llama", True, {"inference": {"engine": "transformers"}}, id="shared-transformers"),
+        pytest.param(
+            "qwen3", False, {**LORA, "training": {"maxStaleness": 1, "learningRate": 3e-3}}, id="lora"
+        ),
+        pytest.param("llama", True, {"inference": {"engine": "transformers"}}, id="transformers"),
     ],
 )
-def test_a_run_learns(start, tmp_path, model_type, tied, changes):
-    model = tiny_model.save(tmp_path / "model", model_type, tie_word_embeddings=tied, **SHAPE)
-    resource = document(model, sampling={"temperature": 0.7}, **changes)
-    resource["spec"]["training"] |= {"gpus": 1, "steps": 30, "learningRate": 3e-4}
-    run = start(resource, "--set", "backoffLimit=0", "--gpus", "0,0" if changes is SEPARATE else "0")
+def test_a_run_learns(start_on_gpu, model_type, tied, changes):
+    run = start_on_gpu(model_type, tied, changes, "run")
     run.reaches(1)
     addresses, processes = run.listening_addresses(), run.descendants()
     run.succeeds()
@@ -52,3 +68,17 @@ def test_a_run_learns(start, tmp_path, model_type, tied, changes):
     assert run.summary()["eval_after"] > run.summary()["eval_before"] + 0.3
     assert all(row["logprob_diff"] < 0.02 for row in run.rows("metrics") if row["staleness"] == 0)
     assert addresses <= {"127.0.0.1", "::1"}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "tied", "changes"),
+    [
+        pytest.param("mistral", False, {}, id="shared"),
+        pytest.param("qwen3", True, {"training": {"lora": {}}}, id="merged"),
+        pytest.param("llama", False, SEPARATE, id="nccl"),
+        pytest.param("qwen2", False, CHECKPOINT, id="checkpoint"),
+        pytest.param("llama", True, LORA, id="lora"),
+    ],
+)
+def test_check_sync_passes(start_on_gpu, model_type, tied, changes):
+    assert "20 syncs passed" in start_on_gpu(model_type, tied, changes, "check-sync").succeeds().printed

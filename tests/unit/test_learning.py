@@ -11,6 +11,7 @@ from grpo.errors import FatalError
 from grpo.inference.client import Generation
 from grpo.inference.sampler import sample
 from grpo.pretrained import Pretrained
+from grpo.spec import SpecError
 from grpo.trainer import loss, policy
 from grpo.trainer.learner import Learner
 from grpo.trainer.optimizer import Optimizer
@@ -150,6 +151,27 @@ def test_a_step_is_the_plain_one_however_it_is_cut(model):
         assert (result["loss"], result["grad_norm"]) == pytest.approx(
             (expected.item(), norm.item()), rel=1e-4
         )
+
+
+def test_gradient_checkpointing_changes_no_result(model):
+    results = [
+        learner(model, gradientCheckpointing=on).learn([group(lengths=[5, 9])]) for on in (False, True)
+    ]
+    assert results[0] == pytest.approx(results[1])
+
+
+def test_lora_trains_only_the_adapter(model):
+    adapted = learner(model, lora={"rank": 2, "targetModules": ["q_proj"]})
+    adapted.learn([group()])
+    assert sum(each.numel() for each in adapted.optimizer.state()["weights"].values()) == 2 * 2 * (64 + 64)
+    merged, original = adapted.weights_for("nccl").tensors, dict(tiny_model.make_model().named_parameters())
+    changed = [name for name in original if not torch.equal(merged[name], original[name])]
+    assert changed == [f"model.layers.{layer}.self_attn.q_proj.weight" for layer in (0, 1)]
+
+
+def test_a_lora_target_that_does_not_exist_is_named(model):
+    with pytest.raises(SpecError, match=r"targetModules: .* no linear module qproj"):
+        learner(model, lora={"targetModules": ["v_proj", "qproj"]})
 
 
 def test_a_batch_without_spread_still_measures_the_gap(model):

@@ -86,6 +86,22 @@ def test_a_fault_is_named_by_its_path(load, addition, message):
     assert message in str(error.value)
 
 
+def test_lora_mode_implies_an_adapter_and_a_learning_rate_to_suit(load):
+    training = load(MINIMAL, "weightSync.mode=lora").training
+    assert (training.lora.rank, training.lora.alpha, training.learning_rate) == (16, 32, 1e-5)
+    assert load(MINIMAL, "training.lora={}", "training.learningRate=1e-6").training.learning_rate == 1e-6
+    assert load(MINIMAL).training.lora is None
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["--port", "--port=1", "--port 1", "--max_model_len", "-tp", "--no-async-scheduling", "--tensor-par"],
+)
+def test_a_vllm_flag_of_ours_is_refused(load, flag):
+    with pytest.raises(SpecError, match=r"^spec\.inference\.extraArgs: -\S+ cannot be passed"):
+        load(MINIMAL, f"inference.extraArgs=['--enforce-eager', '{flag}']")
+
+
 def test_overrides_reach_any_field(load):
     spec = load(MINIMAL, "training.steps=5", "spec.environments[0].systemPrompt=a=b", "environments.0.name=x")
     assert (spec.training.steps, spec.environments[0].system_prompt, spec.environments[0].name) == (

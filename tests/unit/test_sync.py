@@ -1,5 +1,7 @@
 """The trainer's end against a real transformers replica, over HTTP and gloo."""
 
+import contextlib
+import tempfile
 import threading
 import time
 from types import SimpleNamespace
@@ -11,102 +13,187 @@ import torch
 
 from grpo.connection import Connection, Refused, Unreachable
 from grpo.errors import FatalError, RunError
-from grpo.inference.client import Generation, generate
+from grpo.inference.client import Generation, ReplicaControl, generate
 from grpo.inference.transformers_engine import Engine, create_app
+from grpo.outputs import Outputs
 from grpo.plan import plan
 from grpo.pretrained import Pretrained
 from grpo.rollout.messages import Replica, Version
 from grpo.serving import serve_in_background
 from grpo.settings import LOOPBACK, listen
-from grpo.sync import proof
+from grpo.sync import checkpoint, lora, proof
 from grpo.sync.fleet import Fleet
 from grpo.sync.layout import checkpoint_views
-from grpo.sync.link import Weights, together
+from grpo.sync.link import together
+from grpo.trainer import sync_check
+from grpo.trainer.learner import Learner
+from grpo.trainer.packing import Episode, pack
 
 REQUEST = Generation([3, 4], 2, 1, 1, seed=0)
 
 
 class FakeRollout:
-    def __init__(self, url):
-        self.url, self.published = url, []
+    def __init__(self, replicas):
+        self._replicas, self.published = replicas, []
 
     def replicas(self):
-        return [Replica(id="one", url=self.url)]
+        return [Replica(id=str(index), url=each.url) for index, each in enumerate(self._replicas)]
 
     def publish(self, version, replicas):
         self.published.append((version, replicas))
 
 
 @pytest.fixture
-def replica(tmp_path, monkeypatch, request):
+def new_replica(tmp_path, monkeypatch):
     monkeypatch.setenv("GRPO_TOKEN", "secret")
-    tied = getattr(request, "param", True)
-    engine = Engine(Pretrained(str(tiny_model.save(tmp_path, tie_word_embeddings=tied)), None), on_gpu=False)
-    listener = listen(LOOPBACK)
-    url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-    serve_in_background(create_app(engine), listener)
-    threading.Thread(target=engine.run, daemon=True).start()
-    return SimpleNamespace(engine=engine, url=url, tied=tied, connection=Connection("it", url, "secret"))
+    monkeypatch.setenv("GRPO_STATE", str(tmp_path))
+
+    def new_replica(tied=True):
+        source = Pretrained(
+            str(tiny_model.save(tempfile.mkdtemp(dir=tmp_path), tie_word_embeddings=tied)), None
+        )
+        engine, listener = Engine(source, on_gpu=False), listen(LOOPBACK)
+        url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+        serve_in_background(create_app(engine), listener)
+        threading.Thread(target=engine.run, daemon=True).start()
+        return SimpleNamespace(
+            engine=engine, url=url, source=source, connection=Connection("it", url, "secret")
+        )
+
+    return new_replica
 
 
-def trainer(replica, seed):
-    model, rollout, spec = (
-        tiny_model.make_model(seed=seed, tie_word_embeddings=replica.tied),
-        FakeRollout(replica.url),
-        harness.spec(),
-    )
-    fleet = Fleet(SimpleNamespace(spec=spec, plan=plan(spec), token="secret"), rollout, Weights.of(model))
-    return SimpleNamespace(model=model, fleet=fleet, published=rollout.published)
+@pytest.fixture
+def replica(new_replica):
+    return new_replica()
 
 
-def serves(replica, model):
-    [completion, _] = generate(replica.connection, REQUEST)
-    expected = model(torch.tensor([REQUEST.prompt_ids])).logits[0, -1].log_softmax(0)[completion.token_ids[0]]
-    assert completion.logprobs[0] == pytest.approx(expected.item(), abs=1e-5)
-    return completion.oldest
+class Trainer:
+    def __init__(self, *replicas, mode="nccl", **training):
+        self.spec = harness.spec(
+            weightSync={"mode": mode}, training=training, inference={"replicas": len(replicas)}
+        )
+        self.learner, self.rollout = (
+            Learner(self.spec, replicas[0].source, torch.device("cpu")),
+            FakeRollout(replicas),
+        )
+        settings = SimpleNamespace(spec=self.spec, plan=plan(self.spec), token="secret")
+        self.fleet = Fleet(settings, self.rollout, self.learner.weights_for(mode))
+        self.change()
+
+    def change(self):
+        for master in self.learner.optimizer.state()["weights"].values():
+            master.add_(0.02 * torch.randn_like(master))
+
+    def check(self, folder, rounds=6):
+        check = sync_check.SyncCheck(self.spec, self.learner, self.fleet, attempt=1)
+        return sync_check.run(check, rounds, Outputs(folder), lambda _: None)
+
+    def is_served_by(self, replica, adapter=None):
+        """Returns the version that the replica reports."""
+        [completion, _] = generate(replica.connection, REQUEST, adapter)
+        episode = Episode(REQUEST.prompt_ids, completion.token_ids, completion.logprobs, 0, 0)
+        batch = pack([episode], torch.device("cpu"))
+        torch.testing.assert_close(self.learner.policy.logprobs(batch), batch.sampler_logprobs)
+        return completion.oldest
 
 
-@pytest.mark.parametrize("replica", [True, False], indirect=True, ids=["tied", "untied"])
-def test_a_replica_is_closed_until_synced_and_then_follows_the_trainer(replica):
+WAYS = [
+    pytest.param({"mode": "nccl"}, id="nccl"),
+    pytest.param({"mode": "checkpoint"}, id="checkpoint"),
+    pytest.param({"mode": "lora"}, id="lora"),
+    pytest.param({"mode": "nccl", "lora": {"rank": 3, "targetModules": ["v_proj"]}}, id="merged"),
+]
+
+
+@pytest.mark.parametrize("tied", [True, False], ids=["tied", "untied"])
+@pytest.mark.parametrize("way", WAYS)
+def test_replicas_are_closed_until_synced_and_then_follow_the_trainer(new_replica, way, tied, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SHARD_BYTES", 100_000)
+    replicas = [new_replica(tied), new_replica(tied)]
     with pytest.raises(Unreachable, match="has not been given"):
-        generate(replica.connection, REQUEST)
-    own = trainer(replica, seed=1)
-    for step in (0, 1):
-        own.model.get_input_embeddings().weight.data.mul_(2)
-        own.fleet.publish(Version(1, step))
-        assert serves(replica, own.model) == (1, step)
-    assert own.published == [((1, 0), ["one"]), ((1, 1), ["one"])]
+        generate(replicas[0].connection, REQUEST)
+    trainer = Trainer(*replicas, **way)
+    for version in (Version(1, 0), Version(1, 1)):
+        trainer.change()
+        trainer.fleet.publish(version)
+        for replica in replicas:
+            assert trainer.is_served_by(replica, version if way["mode"] == "lora" else None) == version
+    assert trainer.rollout.published == [((1, 0), ["0", "1"]), ((1, 1), ["0", "1"])]
+
+
+def test_an_adapter_serves_until_no_step_can_use_it(replica, tmp_path):
+    trainer = Trainer(replica, mode="lora", maxStaleness=1)
+    trainer.fleet.publish(Version(1, 0))
+    first = generate(replica.connection, REQUEST, Version(1, 0))
+    for step in range(1, 6):
+        trainer.change()
+        trainer.fleet.publish(Version(1, step))
+        if step == 1:
+            assert generate(replica.connection, REQUEST, Version(1, 0)) == first
+    with pytest.raises(Refused, match=r"no adapter 1\.0"):
+        generate(replica.connection, REQUEST, Version(1, 0))
+    assert {folder.name for folder in tmp_path.glob("weights/*")} == {"1.2", "1.3", "1.4", "1.5"}
 
 
 def test_a_new_trainer_takes_over_and_the_old_one_is_refused(replica):
-    old, new = trainer(replica, seed=1), trainer(replica, seed=2)
+    old, new = Trainer(replica), Trainer(replica)
     old.fleet.publish(Version(1, 0))
     new.fleet.publish(Version(2, 0))
     with pytest.raises(Refused, match="attempt 1 is over"):
         old.fleet.publish(Version(1, 1))
-    assert serves(replica, new.model) == (2, 0)
+    assert new.is_served_by(replica) == (2, 0)
 
 
-def test_a_version_is_not_published_if_a_tensor_did_not_arrive(replica):
-    receive = replica.engine.grpo_receive
+def withhold(replica, times):
+    reload, left = replica.engine.reload_weights, iter(range(times))
 
-    def lose_one(names):
-        lost = replica.engine.get_model().model.layers[1].mlp.up_proj.weight.data
-        stale = lost.clone()
-        receive(names)
-        lost.copy_(stale)
+    def without_one(weights_iterator):
+        lost = "model.layers.1.mlp.up_proj.weight" if next(left, None) is not None else None
+        reload(each for each in weights_iterator if each[0] != lost)
 
-    replica.engine.grpo_receive = lose_one
-    own = trainer(replica, seed=1)
-    with pytest.raises(FatalError, match=rf"{replica.url} failed the proof.*layers\.1\.mlp\.up_proj"):
-        own.fleet.publish(Version(1, 0))
-    assert own.published == []
+    replica.engine.reload_weights = without_one
+
+
+def test_a_tensor_that_is_lost_once_is_sent_again(replica):
+    withhold(replica, times=1)
+    trainer = Trainer(replica, mode="checkpoint")
+    trainer.fleet.publish(Version(1, 0))
+    assert trainer.is_served_by(replica) == (1, 0)
+
+
+def test_a_version_is_not_published_if_a_tensor_is_withheld(replica, tmp_path):
+    withhold(replica, times=99)
+    trainer = Trainer(replica, mode="checkpoint")
+    for attempt in (lambda: trainer.fleet.publish(Version(1, 0)), lambda: trainer.check(tmp_path)):
+        with pytest.raises(FatalError, match=rf"{replica.url} failed the proof.*layers\.1\.mlp\.up_proj"):
+            attempt()
+    assert trainer.rollout.published == []
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_check_passes_and_visits_every_layer(replica, way, tmp_path):
+    assert Trainer(replica, **way).check(tmp_path).startswith("6 syncs passed")
+    rounds = list(Outputs(tmp_path).rows("sync_check.jsonl"))
+    assert {"model.layers.0", "model.layers.1"} <= {each["layer"] for each in rounds}
+    assert all(each["gap"] < 1e-5 < 1e-3 < each["change"] for each in rounds)
+
+
+def test_the_check_fails_for_weights_that_arrive_but_are_not_used(replica, tmp_path, monkeypatch):
+    monkeypatch.setattr(lora, "applied", lambda *_: contextlib.nullcontext())
+    with pytest.raises(FatalError, match="does not use the synced weights"):
+        Trainer(replica, mode="lora").check(tmp_path)
 
 
 def test_a_replicas_error_ends_the_sync(replica):
     replica.engine.grpo_join = lambda **_: 1 / 0
     with pytest.raises(Refused, match="ZeroDivisionError"):
-        trainer(replica, seed=1).fleet.publish(Version(1, 0))
+        Trainer(replica).fleet.publish(Version(1, 0))
+
+
+def test_a_weight_file_stays_in_its_folder(replica):
+    with pytest.raises(Refused, match="400"):
+        ReplicaControl(replica.url, "secret", 1).store(Version(1, 0), "..%2F..%2Fx.json", b"{}", keep=1)
 
 
 def test_control_routes_need_the_token(replica):

@@ -1,7 +1,16 @@
 import os
 from types import SimpleNamespace
 
+import pytest
+from harness import document
+
+from grpo.inference import vllm_engine
 from grpo.inference.vllm_engine import Server, cache_bytes
+from grpo.plan import plan
+from grpo.pretrained import Pretrained
+from grpo.settings import LOOPBACK, Settings, bind
+from grpo.spec import parse_run
+from grpo.spec.vllm_flags import OWNED
 
 QWEN_1_5B = SimpleNamespace(
     num_attention_heads=12, num_key_value_heads=2, hidden_size=1536, num_hidden_layers=28
@@ -23,3 +32,21 @@ def test_the_cause_of_a_failure_is_not_vllms_last_line():
     server = Server(["printf", "%s\n", *lines], dict(os.environ))
     server.wait()
     assert server.cause() == "ValueError: No available memory"
+
+
+@pytest.mark.parametrize("mode", ["nccl", "lora"])
+def test_users_flags_are_passed_on_and_cannot_repeat_ours(mode, monkeypatch, tmp_path):
+    extra = ["--max-num-batched-tokens", "4096", "--served-model-name=a b; c"]
+    changes = {
+        "training": {"gpus": 1},
+        "inference": {"gpus": 2, "extraArgs": extra},
+        "weightSync": {"mode": mode},
+    }
+    run = parse_run(document(**changes))
+    monkeypatch.setattr(vllm_engine, "Server", lambda command, _: command)
+    with bind(LOOPBACK) as address:
+        settings = Settings(run, plan(run.spec), tmp_path, "", "", LOOPBACK, tmp_path)
+        command = vllm_engine.start(settings, Pretrained("some/model", "abc"), 64, address)
+    ours = command[command.index("some/model") + 1 : -len(extra)]
+    assert command[-len(extra) :] == extra and "--tensor-parallel-size=2" in ours
+    assert {flag.partition("=")[0] for flag in ours} <= set(OWNED)

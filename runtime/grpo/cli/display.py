@@ -51,6 +51,10 @@ def progress_bar(steps: int) -> Iterator[Callable[[Progress], None]]:
         bar.update(task, description="complete", completed=steps)
 
 
+def show_message(outputs: Outputs) -> None:
+    tell(json.loads(outputs.summary.read_bytes())["message"])
+
+
 def show_result(outputs: Outputs) -> None:
     summary = json.loads(outputs.summary.read_bytes())
     before, after = (

@@ -1,5 +1,7 @@
 """The commands that work on this machine. Each imports what it needs when it runs, so that `grpo` starts fast."""
 
+import secrets
+import shutil
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +11,8 @@ import typer
 from grpo.limits import check_supported
 from grpo.outputs import Outputs
 from grpo.plan import Role
-from grpo.spec import RunSpec, SpecError, load_run
+from grpo.spec import GRPORun, RunSpec, SpecError, load_run
+from grpo.spec.run import CheckSync
 
 if TYPE_CHECKING:
     from grpo.env.workload import Workload
@@ -21,18 +24,43 @@ Overrides = Annotated[
 ]
 
 
+Gpus = Annotated[str | None, typer.Option(help="The GPUs to use, as in 0,1.", show_default="all")]
+
+
 def run(
     file: File,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the outputs.")],
     overrides: Overrides = None,
-    gpus: Annotated[str | None, typer.Option(help="The GPUs to use, as in 0,1.", show_default="all")] = None,
+    gpus: Gpus = None,
 ) -> None:
     """Train on this machine. The same command resumes an interrupted run."""
+    _launch(load_run(file, overrides or ()), file, output, gpus)
+
+
+def check_sync(
+    file: File,
+    rounds: Annotated[int | None, typer.Option(min=1, max=1000, show_default="20")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Keep the results and logs here.")
+    ] = None,
+    overrides: Overrides = None,
+    gpus: Gpus = None,
+) -> None:
+    """Test the run's weight sync on this machine: change a layer, sync, and check each replica's logprobs."""
+    resource = load_run(file, overrides or ())
+    check = resource.spec.check_sync = resource.spec.check_sync or CheckSync()
+    check.rounds = rounds or check.rounds
+    folder = output or Path(tempfile.gettempdir()) / f"grpo-check-sync-{secrets.token_hex(8)}"
+    _launch(resource, file, folder, gpus)
+    if output is None:  # after a failure it stays, for the logs
+        shutil.rmtree(folder)
+
+
+def _launch(resource: GRPORun, file: Path, output: Path, gpus: str | None) -> None:
     from grpo.cli import display
     from grpo.local import machine
     from grpo.local.launcher import Launcher
 
-    resource = load_run(file, overrides or ())
     spec, base, outputs = resource.spec, file.absolute().parent, Outputs(output.absolute())
     resumed = outputs.check_resumable(spec)
     workload = _check(spec, base, resumed.inputs.model_revision if resumed else None)
@@ -45,13 +73,14 @@ def run(
         raise SpecError(f"--output: cannot write to {output}: {error.strerror}") from None
 
     with lock:
+        doing = f"Resuming after step {outputs.checkpoint_steps()[-1]}: training" if resumed else "Training"
+        doing = f"Checking the {layout.sync_mode} sync of" if spec.check_sync else doing
         where = "the GPU" if layout.trainer_gpus else "the CPU"
-        start = f"Resuming after step {outputs.checkpoint_steps()[-1]}: training" if resumed else "Training"
-        display.tell(f"{start} {spec.model.name} on {where}. Logs are in {outputs.logs}")
-        with display.progress_bar(spec.training.steps) as show:
+        display.tell(f"{doing} {spec.model.name} on {where}. Logs are in {outputs.logs}")
+        with display.progress_bar(spec.check_sync.rounds if spec.check_sync else spec.training.steps) as show:
             launcher = Launcher(resource, layout, base, workload.inputs.model_revision, outputs, devices)
             launcher.run(show, display.tell)
-    display.show_result(outputs)
+    (display.show_message if spec.check_sync else display.show_result)(outputs)
 
 
 def validate(

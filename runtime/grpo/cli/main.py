@@ -14,7 +14,15 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (local.run, local.validate, cluster.render, cluster.submit, cluster.download, local.role):
+for command in (
+    local.run,
+    local.validate,
+    local.check_sync,
+    cluster.render,
+    cluster.submit,
+    cluster.download,
+    local.role,
+):
     app.command()(command)
 
 

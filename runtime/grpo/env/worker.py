@@ -37,6 +37,7 @@ class Worker:
         self._groups = GroupMaker(settings.spec, workload)
         self._rollout = RolloutClient(settings.rollout_url, settings.token)
         self._replicas = ReplicaPool(settings.token)
+        self._names_adapters = settings.plan.sync_mode == "lora"
         self._in_hand: list[Task] = []
         self._failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
 
@@ -71,7 +72,7 @@ class Worker:
                 time.sleep(0.01)
                 continue
             leases = self._rollout.lease(room)
-            self._replicas.use(leases.replicas)
+            self._replicas.use(leases.replicas, leases.version if self._names_adapters else None)
             for task in leases.tasks:
                 self._in_hand.append(task)
                 self._start(self._work_on, task)
@@ -80,8 +81,8 @@ class Worker:
         try:
             self._settle(task)
         except (Unreachable, Refused) as error:
-            # A replica has gone, or the trainer has started over: someone gets the task again, if it is wanted.
-            if isinstance(error, Refused) and error.status not in (409, 500):
+            # A replica or adapter has gone, or the trainer has started over: the task is leased anew.
+            if isinstance(error, Refused) and error.status not in (404, 409, 500):
                 raise FatalError(str(error)) from None
             log.warning("giving back %s step %d slot %d: %s", task.kind, task.step, task.slot, error)
             time.sleep(1)

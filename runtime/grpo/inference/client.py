@@ -13,6 +13,7 @@ from grpo.rollout.messages import Completion, Version
 from grpo.waiting import PATIENCE_SECONDS
 
 GENERATE = "/inference/v1/generate"
+FILES = "/grpo/files"
 ATTEMPT_HEADER = "X-Grpo-Attempt"
 
 CONTROL_SECONDS = 600.0
@@ -52,7 +53,8 @@ class Choices(BaseModel):
     choices: list[Choice]
 
 
-def generate(replica: Connection, request: Generation) -> list[Completion]:
+def generate(replica: Connection, request: Generation, adapter: Version | None = None) -> list[Completion]:
+    """A replica refuses the name of an adapter that it lacks, so that name is the samples' version."""
     sampling = {
         "n": request.size,
         "max_tokens": request.max_tokens,
@@ -63,7 +65,7 @@ def generate(replica: Connection, request: Generation) -> list[Completion]:
         "logprobs": 0,
         "detokenize": False,
     }
-    body = {"token_ids": request.prompt_ids, "sampling_params": sampling}
+    body = {"token_ids": request.prompt_ids, "sampling_params": sampling, "model": adapter and str(adapter)}
     answer = Choices.model_validate_json(replica.call("POST", GENERATE, body, timeout=PATIENCE_SECONDS))
     completions = []
     for choice in sorted(answer.choices, key=lambda choice: choice.index):
@@ -74,8 +76,8 @@ def generate(replica: Connection, request: Generation) -> list[Completion]:
                 token_ids=choice.token_ids,
                 logprobs=[each.logprob for each in choice.logprobs.content],
                 finish_reason=choice.finish_reason,
-                oldest=Version.parse(choice.weight_versions[0].version),
-                newest=Version.parse(choice.weight_versions[-1].version),
+                oldest=adapter or Version.parse(choice.weight_versions[0].version),
+                newest=adapter or Version.parse(choice.weight_versions[-1].version),
             )
         )
     return completions
@@ -88,10 +90,12 @@ class ReplicaPool:
         self._token = token
         self._connections: dict[str, Connection] = {}
         self._load: Counter[str] = Counter()
+        self._adapter: Version | None = None
         self._lock = threading.Lock()
 
-    def use(self, urls: list[str]) -> None:
+    def use(self, urls: list[str], adapter: Version | None) -> None:
         with self._lock:
+            self._adapter = adapter
             self._connections = {
                 url: self._connections.get(url) or Connection(f"the replica at {url}", url, self._token)
                 for url in urls
@@ -102,10 +106,10 @@ class ReplicaPool:
             if not self._connections:
                 raise Unreachable("no replica holds the published version")
             url = min(self._connections, key=self._load.__getitem__)
-            connection = self._connections[url]
+            connection, adapter = self._connections[url], self._adapter
             self._load[url] += 1
         try:
-            return generate(connection, request)
+            return generate(connection, request, adapter)
         finally:
             with self._lock:
                 self._load[url] -= 1
@@ -137,6 +141,20 @@ class ReplicaControl:
         """Call a method of `WorkerExtension` on each of the replica's workers."""
         answer = self._post("/collective_rpc", {"method": method, "kwargs": arguments})
         return list(json.loads(answer)["results"])
+
+    def store(self, version: Version, name: str, content: bytes, keep: int) -> str:
+        """Returns the folder that holds the version's files on the replica."""
+        path = f"{FILES}/{version}/{name}?keep={keep}"
+        return str(json.loads(self._connection.call("PUT", path, content, timeout=CONTROL_SECONDS)))
+
+    def load_adapter(self, version: Version, folder: str) -> None:
+        self._post("/v1/load_lora_adapter", {"lora_name": str(version), "lora_path": folder})
+
+    def unload_adapter(self, version: Version) -> None:
+        self._post("/v1/unload_lora_adapter", {"lora_name": str(version)})
+
+    def generate(self, request: Generation, adapter: Version | None) -> list[Completion]:
+        return generate(self._connection, request, adapter)
 
     def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
         self._post("/init_weight_transfer_engine", {"init_info": init_info})

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from grpo.sync import proof, shared
+from grpo.sync import checkpoint, lora, proof, shared
 from grpo.sync.layout import checkpoint_views
 
 
@@ -17,3 +17,9 @@ class WorkerExtension:
 
     def grpo_share_weights(self) -> dict[str, Any]:
         return shared.export(checkpoint_views(self.get_model()))
+
+    def grpo_reload(self: Any, version: str) -> None:
+        self.reload_weights(weights_iterator=checkpoint.read(version))
+
+    def grpo_adapter_fingerprints(self) -> dict[str, list[int]]:
+        return proof.fingerprints(lora.newest_in_vllm(self))

@@ -3,7 +3,8 @@
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from grpo.inference.client import ATTEMPT_HEADER, GENERATE
+from grpo.inference.client import ATTEMPT_HEADER, FILES, GENERATE
+from grpo.inference.store import store_file
 from grpo.plan import Variable
 from grpo.serving import TokenGuard, refusal
 from grpo.settings import variable
@@ -31,6 +32,7 @@ class Gate:
                 self._attempt = int(attempt)
                 # The trainer resumes a replica only after it has proved its weights.
                 self._open |= scope["path"] == "/resume"
+                app = store_file if scope["path"].startswith(FILES) else app
             elif scope["path"] == GENERATE and not self._open:
                 app = refusal(503, "this replica has not been given the policy's weights yet")
         await app(scope, receive, send)

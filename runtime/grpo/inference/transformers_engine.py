@@ -1,10 +1,12 @@
 """A small engine behind the routes of vLLM that a run uses, for machines without a GPU."""
 
 import asyncio
+import itertools
 import queue
 import threading
+from collections.abc import Iterable
 from concurrent.futures import Future
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NamedTuple, NoReturn
 
 import torch
 from fastapi import Body, FastAPI, HTTPException
@@ -17,6 +19,7 @@ from grpo.inference.gate import Gate
 from grpo.inference.sampler import Draw, sample
 from grpo.pretrained import Pretrained
 from grpo.serving import new_app
+from grpo.sync import lora, proof
 from grpo.sync.gloo import GlooReceiver
 
 MAX_BATCH_TOKENS = 2**16
@@ -26,11 +29,20 @@ GATHER_SECONDS = 0.03
 """The requests of a step arrive one by one, and a batch waits this long for the next."""
 
 
+NO_ADAPTER: dict[str, torch.Tensor] = {}
+
+
 class SamplingParams(BaseModel):
     n: int
     max_tokens: int
     temperature: float
     seed: int
+
+
+class Job(NamedTuple):
+    request: Generation
+    adapter: dict[str, torch.Tensor]
+    result: Future[Choices]
 
 
 class Engine(WorkerExtension, GlooReceiver):
@@ -44,14 +56,22 @@ class Engine(WorkerExtension, GlooReceiver):
             tokenizer.eos_token_id,
             *(configured if isinstance(configured, list) else [configured]),
         }
-        self._waiting: queue.SimpleQueue[tuple[Generation, Future[Choices]]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._turn = threading.Condition()  # held for a whole batch, so a sync never falls within one
         self._paused = False
         self.version = "initial"
+        self.adapters: dict[str, dict[str, torch.Tensor]] = {}
 
     def get_model(self) -> torch.nn.Module:
         model: torch.nn.Module = self._model
         return model
+
+    def reload_weights(self, weights_iterator: Iterable[tuple[str, torch.Tensor]]) -> None:
+        for name, tensor in weights_iterator:
+            self._model.get_parameter(name).copy_(tensor)
+
+    def grpo_adapter_fingerprints(self) -> dict[str, list[int]]:
+        return proof.fingerprints(next(reversed(self.adapters.values())))
 
     def pause(self) -> None:
         self._paused = True
@@ -63,10 +83,10 @@ class Engine(WorkerExtension, GlooReceiver):
             self._paused = False
             self._turn.notify()
 
-    def submit(self, request: Generation) -> Future[Choices]:
+    def submit(self, request: Generation, adapter: str | None) -> Future[Choices]:
         future: Future[Choices] = Future()
         future.set_running_or_notify_cancel()
-        self._waiting.put((request, future))
+        self._waiting.put(Job(request, self.adapters[adapter] if adapter else NO_ADAPTER, future))
         return future
 
     def run(self) -> NoReturn:
@@ -74,14 +94,20 @@ class Engine(WorkerExtension, GlooReceiver):
             batch = self._gather()
             with self._turn:
                 self._turn.wait_for(lambda: not self._paused)
-                groups = sample(self._model, [request for request, _ in batch], self._stop_ids)
-                for (_, future), draws in zip(batch, groups, strict=True):
-                    future.set_result(Choices(choices=[self._choice(*each) for each in enumerate(draws)]))
+                for _, jobs in itertools.groupby(batch, lambda job: id(job.adapter)):
+                    self._answer(list(jobs))
 
-    def _gather(self) -> list[tuple[Generation, Future[Choices]]]:
+    def _answer(self, jobs: list[Job]) -> None:
+        with lora.applied(self._model, jobs[0].adapter):
+            groups = sample(self._model, [job.request for job in jobs], self._stop_ids)
+        for job, draws in zip(jobs, groups, strict=True):
+            job.result.set_result(Choices(choices=[self._choice(*each) for each in enumerate(draws)]))
+
+    def _gather(self) -> list[Job]:
         batch = [self._waiting.get()]
         while (
-            sum(each.size * (len(each.prompt_ids) + each.max_tokens) for each, _ in batch) < MAX_BATCH_TOKENS
+            sum(each.size * (len(each.prompt_ids) + each.max_tokens) for each, _, _ in batch)
+            < MAX_BATCH_TOKENS
         ):
             try:
                 batch.append(self._waiting.get(timeout=GATHER_SECONDS))
@@ -106,10 +132,22 @@ def create_app(engine: Engine) -> FastAPI:
     app.post("/resume")(engine.resume)
 
     @app.post(GENERATE)
-    async def generate(token_ids: list[int], sampling_params: SamplingParams) -> Choices:
+    async def generate(
+        token_ids: list[int], sampling_params: SamplingParams, model: Annotated[str | None, Body()] = None
+    ) -> Choices:
+        if model and model not in engine.adapters:
+            raise HTTPException(404, f"there is no adapter {model}")
         given = sampling_params
         request = Generation(token_ids, given.n, given.max_tokens, given.temperature, given.seed)
-        return await asyncio.wrap_future(engine.submit(request))
+        return await asyncio.wrap_future(engine.submit(request, model))
+
+    @app.post("/v1/load_lora_adapter")
+    def load_adapter(lora_name: Annotated[str, Body()], lora_path: Annotated[str, Body()]) -> None:
+        engine.adapters[lora_name] = lora.read(lora_path, next(engine.get_model().parameters()).device)
+
+    @app.post("/v1/unload_lora_adapter")
+    async def unload_adapter(lora_name: Annotated[str, Body(embed=True)]) -> None:
+        del engine.adapters[lora_name]
 
     @app.post("/update_weight_version")
     async def update_weight_version(new_version: Annotated[str, Body(embed=True)]) -> None:

@@ -18,6 +18,8 @@ SHARED_CACHE_FRACTION = 0.2
 """The most of a GPU's memory that the key-value cache takes beside a trainer."""
 
 MAX_SEQUENCES = 1024
+LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+"""The sizes of adapter slot that vLLM offers."""
 
 
 class Server(subprocess.Popen[str]):
@@ -78,6 +80,13 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
     }
     if settings.plan.sync_mode == "nccl":
         chosen["--weight-transfer-config"] = json.dumps({"backend": "nccl"})
+    if settings.plan.sync_mode == "lora" and (lora := settings.spec.training.lora):
+        chosen |= {
+            "--enable-lora": True,
+            "--max-lora-rank": min(rank for rank in LORA_RANKS if rank >= lora.rank),
+            "--max-loras": settings.spec.training.max_staleness + 1,
+            "--max-cpu-loras": settings.spec.adapters_kept,
+        }
     return chosen
 
 
@@ -105,9 +114,10 @@ def start(settings: Settings, model: Pretrained, max_model_len: int, address: so
     ]
     variables = {
         "VLLM_SERVER_DEV_MODE": "1",  # the weight-sync routes; `Gate` guards them
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": str(int(settings.plan.sync_mode == "lora")),
         "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": str(KEEP_ALIVE_SECONDS),
         "VLLM_HOST_IP": LOOPBACK,  # a replica's own processes are all on one machine
         "VLLM_NO_USAGE_STATS": "1",
     }
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model.name, *arguments]
-    return Server(command, {**os.environ, **variables})
+    return Server([*command, *settings.spec.inference.extra_args], {**os.environ, **variables})

@@ -67,7 +67,7 @@ class Launcher:
                 for processes in reversed(
                     [self._pods[pod] for pod in self._layout.pods if pod in self._pods]
                 ):
-                    processes.stop(impatient=lambda: len(signals) > 1)
+                    processes.stop(asked=bool(signals), impatient=lambda: len(signals) > 1)
                 self._listener.close()
         except RunError as error:
             self._outputs.write_summary("Failed", str(error))

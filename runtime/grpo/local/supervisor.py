@@ -9,6 +9,7 @@ from pathlib import Path
 from grpo.local.process import RoleProcess
 from grpo.plan import GRACE_SECONDS, Exit, Role, Variable
 from grpo.settings import variable
+from grpo.waiting import PATIENCE_SECONDS
 
 
 class PodProcesses:
@@ -18,9 +19,12 @@ class PodProcesses:
     def ended(self) -> RoleProcess | None:
         return next((process for process in self._processes if process.exit_code() is not None), None)
 
-    def stop(self, impatient: Callable[[], bool] = lambda: False) -> None:
-        """A trainer gets time to write a checkpoint. The other roles have nothing to save."""
-        deadline = time.monotonic() + GRACE_SECONDS
+    def stop(self, asked: bool = False, impatient: Callable[[], bool] = lambda: False) -> None:
+        """A trainer gets time to write a checkpoint. The other roles have nothing to save.
+
+        Whoever `asked` for the stop can also cut it short, so then the trainer gets as long as it needs.
+        """
+        deadline = time.monotonic() + (PATIENCE_SECONDS if asked else GRACE_SECONDS)
         for process in self._processes:
             if process.role == Role.TRAINER:
                 process.terminate()
@@ -46,7 +50,7 @@ def supervise(roles: Iterable[Role]) -> tuple[int, str]:
     pod = PodProcesses(RoleProcess(role, os.environ, state / f"{role}.error", log=None) for role in roles)
     while not (ended := pod.ended()) and not signals:
         time.sleep(0.1)
-    pod.stop()
+    pod.stop(asked=bool(signals))
     if ended is None:
         return Exit.STOPPED, ""
     code = ended.exit_code() or 0

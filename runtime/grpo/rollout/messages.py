@@ -114,6 +114,7 @@ class Leases(Message):
     tasks: list[Task]
     replicas: list[str]
     """The addresses of the replicas that proved that they hold the published version."""
+    version: Version | None = None
 
 
 class Schedule(Message):
@@ -155,7 +156,7 @@ class Batch(Message):
 class Progress(Message):
     """The trainer's last report, for launchers to show: the answer to `GET /status`."""
 
-    phase: Literal["starting", "training", "evaluating", "saving", "complete"] = "starting"
+    phase: Literal["starting", "training", "evaluating", "saving", "checking", "complete"] = "starting"
     step: Count = 0
     reward: float | None = None
     tokens_per_second: float | None = None

@@ -58,7 +58,8 @@ class Coordinator:
         def found_work() -> bool:
             state = self._ledger.state
             leases.replicas = [each.url for each in self._replicas.alive() if each.id in state.replicas]
-            if leases.replicas:
+            if leases.replicas and state.published is not None:
+                leases.version = m.Version(state.attempt, state.published)
                 share = math.ceil(state.schedule.prompts_per_step / max(len(self._workers.alive()), 1))
                 leases.tasks = self._ledger.lease(min(request.limit, share), time.time())
             return bool(leases.tasks)

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from grpo.spec.base import Section
 from grpo.spec.cluster import ClusterFields
 from grpo.spec.environment import Environment
+from grpo.spec.vllm_flags import check_extra_args
 
 API_VERSION: Final = "grpo.dev/v1alpha1"
 KIND: Final = "GRPORun"
@@ -25,9 +26,11 @@ EXPERIMENT_FIELDS = (
     "seed",
     "sampling",
     "algorithm",
+    "checkSync",
     "training.promptsPerStep",
     "training.learningRate",
     "training.optimizer",
+    "training.lora",
     "training.weightDecay",
     "training.maxGradNorm",
     "training.maxStaleness",
@@ -61,15 +64,26 @@ class Algorithm(Section):
     """The weight of a KL term against the starting model."""
 
 
+class Lora(Section):
+    rank: int = Field(16, ge=1, le=512)
+    """The rank of each module's update."""
+    alpha: int = Field(32, ge=1)
+    """The update is scaled by `alpha / rank`."""
+    target_modules: list[str] | None = Field(None, min_length=1, max_length=64)
+    """Linear modules by their last name, such as `q_proj`. Unset, all but the output head."""
+
+
 class Training(Section):
     steps: int = Field(200, ge=1, le=10_000_000)
     """Optimizer steps in all. Raise it to train a run further."""
     prompts_per_step: int = Field(32, ge=1, le=4096)
     """Groups in a step's batch."""
     learning_rate: float = Field(1e-6, gt=0, le=1)
-    """Constant over the run."""
+    """Constant over the run. With `lora` the default is ten times as large."""
     optimizer: Literal["adamw"] = "adamw"
     """Its state and the master weights are fp32."""
+    lora: Lora | None = None
+    """Trains an adapter, and leaves the model's own weights frozen. `{}` takes the defaults."""
     weight_decay: float = Field(0.0, ge=0)
     """AdamW's decoupled weight decay."""
     max_grad_norm: float = Field(1.0, gt=0)
@@ -80,6 +94,8 @@ class Training(Section):
     """The trainer's GPUs; 0 trains on the CPU. Unset, 1, or 0 under `grpo run` on a machine without one."""
     micro_batch_tokens: int | None = Field(None, ge=1)
     """Tokens in one forward pass, to bound memory; a sample is never split. Unset, 8192, or 1024 on a CPU."""
+    gradient_checkpointing: bool = False
+    """Computes each layer again in the backward pass instead of keeping its activations."""
 
 
 class Inference(Section):
@@ -95,6 +111,11 @@ class Inference(Section):
     """The most tokens of prompt and completion together. Unset, the longest prompt plus `maxTokens`."""
     gpu_memory_utilization: float | None = Field(None, gt=0, le=1)
     """vLLM's share of the GPU's memory. Unset, it follows from the batch and the layout."""
+    extra_args: list[str] = Field([], max_length=128)
+    """More arguments for `vllm serve`, one an item. Flags that the run sets itself are refused. The
+    transformers engine ignores them."""
+
+    _not_ours = field_validator("extra_args")(check_extra_args)
 
 
 class Env(Section):
@@ -106,7 +127,13 @@ class Env(Section):
 
 class WeightSync(Section):
     mode: Literal["auto", "shared", "nccl", "lora", "checkpoint"] = "auto"
-    """`auto` is `shared` when inference shares the trainer's GPU, and otherwise `nccl` (gloo on CPUs)."""
+    """`auto` is `shared` when inference shares the trainer's GPU, and otherwise `nccl` (gloo on CPUs).
+    `lora` implies `training.lora`."""
+
+
+class CheckSync(Section):
+    rounds: int = Field(20, ge=1, le=1000)
+    """How often a layer is changed, synced, and checked through the replicas' logprobs."""
 
 
 class Checkpoint(Section):
@@ -148,6 +175,21 @@ class RunSpec(ClusterFields):
     """When the run is saved."""
     evaluation: Evaluation = Evaluation()
     """When the held-out rows are evaluated."""
+    check_sync: CheckSync | None = None
+    """Tests the weight sync instead of training, as `grpo check-sync` does. `{}` takes the defaults."""
+
+    @property
+    def adapters_kept(self) -> int:
+        """How many versions a replica holds in `lora` mode: those that requests may name, and as many again."""
+        return 2 * (self.training.max_staleness + 1)
+
+    @model_validator(mode="after")
+    def _lora_defaults(self) -> Self:
+        if self.weight_sync.mode == "lora":
+            self.training.lora = self.training.lora or Lora()
+        if self.training.lora and "learning_rate" not in self.training.model_fields_set:
+            self.training.learning_rate = 1e-5
+        return self
 
     @field_validator("environments")
     @classmethod

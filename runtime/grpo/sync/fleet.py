@@ -5,13 +5,15 @@ import time
 from dataclasses import dataclass
 
 from grpo.errors import FatalError, RunError
-from grpo.inference.client import ReplicaControl
+from grpo.inference.client import Generation, ReplicaControl
 from grpo.rollout.client import RolloutClient
-from grpo.rollout.messages import Replica, Version
+from grpo.rollout.messages import Completion, Replica, Version
 from grpo.settings import Settings
 from grpo.sync import proof
+from grpo.sync.checkpoint import CheckpointLink
 from grpo.sync.gloo import GlooLink
 from grpo.sync.link import Link, Weights
+from grpo.sync.lora import LoraLink
 from grpo.sync.shared import SharedLink
 from grpo.waiting import Deadline
 
@@ -31,25 +33,35 @@ class Fleet:
         self._members: dict[str, Member] = {}
         self._published: tuple[Version, list[str]] | None = None
 
-    def publish(self, version: Version) -> float:
+    def sync(self, version: Version, at_least: int = 1) -> float:
         """Sync the replicas that lack `version`, which must be the trainer's present weights.
 
-        With nothing new it costs one request, so the trainer also calls it while it waits, for newcomers.
-        Returns the seconds that the syncs took.
+        Returns the seconds that this took, without the wait for replicas to come up.
         """
         deadline = Deadline("an inference replica")
         while True:
             started = time.monotonic()
-            holders = self._sync_all(version)
-            seconds = time.monotonic() - started
-            if (version, holders) != self._published and (holders or self._published):
-                self._rollout.publish(version, holders)
-                self._published = (version, holders)
-            if holders:
-                return seconds
+            self._sync_all(version)
+            if len(self._members) >= at_least:
+                return time.monotonic() - started
             deadline.check(pause=0.2)
 
-    def _sync_all(self, version: Version) -> list[str]:
+    def publish(self, version: Version) -> float:
+        """With nothing new this costs one request, so the trainer also calls it while it waits, for newcomers."""
+        seconds = self.sync(version)
+        if (version, holders := sorted(self._members)) != self._published:
+            self._rollout.publish(version, holders)
+            self._published = (version, holders)
+        return seconds
+
+    def sample_each(self, request: Generation) -> dict[str, list[Completion]]:
+        by_name = self._settings.plan.sync_mode == "lora"
+        return {
+            member.control.name: member.control.generate(request, member.version if by_name else None)
+            for member in self._members.values()
+        }
+
+    def _sync_all(self, version: Version) -> None:
         self._members = {
             each.id: self._member(each, version) for each in self._rollout.replicas()
         } | self._members
@@ -63,19 +75,19 @@ class Fleet:
                     raise
                 log.warning("going on without %s: %s", member.control.name, error)
                 del self._members[name]
-        return sorted(self._members)
 
     def _member(self, replica: Replica, version: Version) -> Member:
         return Member(ReplicaControl(replica.url, self._settings.token, version.attempt))
 
     def _sync(self, member: Member, version: Version, expected: proof.Fingerprints) -> None:
         replica = member.control
-        replica.pause()
-        member.link = member.link or self._connect(replica)
+        link = member.link = member.link or self._connect(replica)
         for _ in range(2):
-            member.link.send()
+            link.prepare(version)
+            replica.pause()
+            link.send(version)
             mismatch = proof.first_mismatch(
-                expected, self._weights.aliases, replica.call_workers("grpo_fingerprints")
+                expected, self._weights.aliases, replica.call_workers(link.proof_method)
             )
             if not mismatch:
                 replica.resume(version)
@@ -88,6 +100,10 @@ class Fleet:
         plan, inference = self._settings.plan, self._settings.spec.inference
         if plan.sync_mode == "shared":
             return SharedLink(replica, self._weights)
+        if plan.sync_mode == "checkpoint":
+            return CheckpointLink(replica, self._weights)
+        if plan.sync_mode == "lora":
+            return LoraLink(replica, self._weights, self._settings.spec)
         if plan.engine == "transformers":
             return GlooLink(replica, self._weights)
         from grpo.sync.nccl import NcclLink  # it needs vLLM

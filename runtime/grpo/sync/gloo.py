@@ -8,8 +8,9 @@ import torch
 from torch.distributed import TCPStore
 
 from grpo.inference.client import CONTROL_SECONDS, ReplicaControl
+from grpo.rollout.messages import Version
 from grpo.settings import listen, own_host
-from grpo.sync.link import Weights, together
+from grpo.sync.link import Link, Weights, together
 
 TIMEOUT = timedelta(seconds=CONTROL_SECONDS)
 
@@ -39,9 +40,9 @@ class GlooReceiver:
             target.copy_(received)
 
 
-class GlooLink:
+class GlooLink(Link):
     def __init__(self, replica: ReplicaControl, weights: Weights) -> None:
-        self._replica, self._tensors = replica, weights.tensors
+        super().__init__(replica, weights)
         host = own_host()
         listener = listen(host)
         port = listener.getsockname()[1]
@@ -52,13 +53,13 @@ class GlooLink:
             lambda: _join(store, rank=0),
         )
 
-    def send(self) -> None:
+    def send(self, version: Version) -> None:
         together(
-            f"{self._replica.name} to take the weights",
-            lambda: self._replica.call_workers("grpo_receive", names=list(self._tensors)),
+            f"{self.replica.name} to take the weights",
+            lambda: self.replica.call_workers("grpo_receive", names=list(self.weights.tensors)),
             self._broadcast,
         )
 
     def _broadcast(self) -> None:
-        for tensor in self._tensors.values():
+        for tensor in self.weights.tensors.values():
             self._group.broadcast(tensor.cpu(), 0).wait()

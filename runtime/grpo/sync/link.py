@@ -1,22 +1,24 @@
 """What every mode has in common."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from dataclasses import dataclass
 from threading import Thread
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from grpo.errors import RunError
-from grpo.inference.client import CONTROL_SECONDS
+from grpo.inference.client import CONTROL_SECONDS, ReplicaControl
+from grpo.rollout.messages import Version
 
 
 @dataclass(frozen=True)
 class Weights:
-    """The policy in the samplers' dtype. The trainer updates these tensors in place."""
+    """What a sync carries, in the samplers' dtype. A look-up gives the tensor as it is now."""
 
-    tensors: dict[str, torch.Tensor]
+    tensors: Mapping[str, torch.Tensor]
     aliases: dict[str, str]
     """Further names of tied tensors."""
 
@@ -30,10 +32,20 @@ class Weights:
         )
 
 
-class Link(Protocol):
+class Link(ABC):
     """The trainer's end of a mode, joined to one replica."""
 
-    def send(self) -> None:
+    proof_method = "grpo_fingerprints"
+    """Gives the checksums of the replica's side of `weights`."""
+
+    def __init__(self, replica: ReplicaControl, weights: Weights) -> None:
+        self.replica, self.weights = replica, weights
+
+    def prepare(self, version: Version) -> None:  # noqa: B027
+        """Do what can be done while the replica still generates."""
+
+    @abstractmethod
+    def send(self, version: Version) -> None:
         """Bring the paused replica's weights up to date."""
 
 

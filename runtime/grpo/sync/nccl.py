@@ -9,8 +9,9 @@ from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactor
 from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
 
 from grpo.inference.client import ReplicaControl
+from grpo.rollout.messages import Version
 from grpo.settings import listen, own_host
-from grpo.sync.link import Weights, together
+from grpo.sync.link import Link, Weights, together
 
 
 class _Source(WeightSource):
@@ -25,9 +26,9 @@ class _Source(WeightSource):
         yield from self._tensors.items()
 
 
-class NcclLink:
+class NcclLink(Link):
     def __init__(self, replica: ReplicaControl, weights: Weights, workers: int) -> None:
-        self._name = replica.name
+        super().__init__(replica, weights)
         with listen(own_host()) as probe:
             host, port = probe.getsockname()[:2]
         info = NCCLTrainerInitInfo(rank=0, master_address=host, master_port=port, world_size=1 + workers)
@@ -36,5 +37,5 @@ class NcclLink:
             lambda: WeightTransferTrainerFactory.trainer_init(info, client=replica, source=_Source(weights)),
         )
 
-    def send(self) -> None:
-        together(f"{self._name} to take the weights", self._engine.send_weights)
+    def send(self, version: Version) -> None:
+        together(f"{self.replica.name} to take the weights", self._engine.send_weights)

@@ -14,12 +14,16 @@ Fingerprints = dict[str, list[int]]
 
 
 def fingerprints(tensors: Mapping[str, torch.Tensor]) -> Fingerprints:
-    sums = torch.stack(
-        [each.reshape(-1).view(torch.int32).sum(dtype=torch.int32) for each in tensors.values()]
-    )
+    sums, sizes = [], []
+    for tensor in tensors.values():
+        words = tensor.reshape(-1)
+        if words.nbytes % 4:
+            words = torch.nn.functional.pad(words, (0, 1))
+        sums.append(words.view(torch.int32).sum(dtype=torch.int32))
+        sizes.append(tensor.numel())
     return {
-        name: [total, each.numel()]
-        for (name, each), total in zip(tensors.items(), sums.tolist(), strict=True)
+        name: [total, size]
+        for name, total, size in zip(tensors, torch.stack(sums).tolist(), sizes, strict=True)
     }
 
 

@@ -8,7 +8,8 @@ import torch
 from torch.multiprocessing.reductions import rebuild_cuda_tensor, reduce_tensor
 
 from grpo.inference.client import ReplicaControl
-from grpo.sync.link import Weights
+from grpo.rollout.messages import Version
+from grpo.sync.link import Link, Weights
 
 
 def export(views: Mapping[str, torch.Tensor]) -> dict[str, str]:
@@ -18,17 +19,19 @@ def export(views: Mapping[str, torch.Tensor]) -> dict[str, str]:
     }
 
 
-class SharedLink:
+class SharedLink(Link):
     def __init__(self, replica: ReplicaControl, weights: Weights) -> None:
+        super().__init__(replica, weights)
         [handles] = replica.call_workers("grpo_share_weights")
-        self._sources, self._targets = [], []
-        for name, handle in handles.items():
-            # A tensor that only one side has is left for the proof to name.
-            if (source := weights.tensors.get(weights.aliases.get(name, name))) is not None:
-                target = rebuild_cuda_tensor(*pickle.loads(base64.b64decode(handle)))
-                self._sources.append(source)
-                self._targets.append(target[: len(source)])  # vLLM pads the vocabulary
+        targets = [
+            (weights.aliases.get(name, name), rebuild_cuda_tensor(*pickle.loads(base64.b64decode(handle))))
+            for name, handle in handles.items()
+        ]
+        known = set(weights.tensors)  # a tensor that only one side has is left for the proof to name
+        self._targets = [(name, target) for name, target in targets if name in known]
 
-    def send(self) -> None:
-        torch._foreach_copy_(self._targets, self._sources)
+    def send(self, version: Version) -> None:
+        for name, target in self._targets:
+            source = self.weights.tensors[name]
+            target[: len(source)].copy_(source)  # vLLM pads the vocabulary
         torch.cuda.synchronize()

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from safetensors import safe_open
 from safetensors.torch import save_file
@@ -13,6 +12,7 @@ from transformers import AutoTokenizer
 
 from grpo.outputs import Outputs, flush, require_format
 from grpo.pretrained import Pretrained
+from grpo.trainer.learner import Learner
 from grpo.trainer.optimizer import Optimizer
 
 FORMAT = 1
@@ -41,8 +41,13 @@ def restore(folder: Path, optimizer: Optimizer) -> dict[str, int]:
     return dict(state["journal_sizes"])
 
 
-def save_final_model(outputs: Outputs, model: Any, source: Pretrained) -> None:
-    """In the dtype that the samplers served, so these are the weights that were evaluated."""
+def save_final_model(outputs: Outputs, learner: Learner, source: Pretrained) -> None:
+    """In the dtype that the samplers served. An adapter is saved alone, and then merged for good."""
+    model = learner.policy.model
+    if learner.adapter:
+        with _whole(outputs.final_adapter) as folder:
+            learner.adapter.peft_model.save_pretrained(folder, save_embedding_layers=False)
+        model = learner.adapter.peft_model.merge_and_unload()
     with _whole(outputs.final_model) as folder:
         model.save_pretrained(folder)
         AutoTokenizer.from_pretrained(source.name, revision=source.revision).save_pretrained(folder)

@@ -1,18 +1,24 @@
 """One optimizer step from one batch of groups."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from transformers import AutoModelForCausalLM
 
+from grpo.plan import SyncMode
 from grpo.pretrained import Pretrained
 from grpo.rollout.messages import Group
 from grpo.spec import RunSpec
+from grpo.sync.link import Weights
 from grpo.trainer import loss
 from grpo.trainer.optimizer import Optimizer
 from grpo.trainer.packing import Episode, micro_batches, pack
 from grpo.trainer.policy import Policy
 from grpo.waiting import check_stop
+
+if TYPE_CHECKING:
+    from grpo.trainer.adapter import Adapter
 
 MICRO_BATCH_TOKENS = {"cuda": 8192, "cpu": 1024}
 
@@ -21,17 +27,30 @@ class Learner:
     def __init__(self, spec: RunSpec, source: Pretrained, device: torch.device) -> None:
         self._spec = spec
         self._max_tokens = spec.training.micro_batch_tokens or MICRO_BATCH_TOKENS[device.type]
+        on_gpu, lora = device.type == "cuda", spec.training.lora
+        dtype = torch.bfloat16 if on_gpu else torch.float32
+        # Frozen weights need no fp32 master; peft makes the adapter's fp32 whatever the model's are.
         model = AutoModelForCausalLM.from_pretrained(
-            source.name, revision=source.revision, dtype=torch.float32
-        )
-        on_gpu = device.type == "cuda"
-        self.optimizer = Optimizer(
-            model.to(device), spec.training, torch.bfloat16 if on_gpu else torch.float32
-        )
+            source.name, revision=source.revision, dtype=dtype if lora else torch.float32
+        ).to(device)
+        self.adapter: Adapter | None = None
+        if lora:
+            from grpo.trainer import adapter  # peft takes seconds to import
+
+            self.adapter = adapter.Adapter(model, lora, spec.seed)
+        self.optimizer = Optimizer(model, spec.training, dtype)
         self.policy = Policy(model, spec.sampling.temperature)
         if on_gpu:
             self.policy.compile()
+        if spec.training.gradient_checkpointing:
+            self.policy.recompute_layers()
+        if on_gpu:
             self._warm_up()
+
+    def weights_for(self, mode: SyncMode) -> Weights:
+        if self.adapter is None:
+            return Weights.of(self.policy.model)
+        return self.adapter.alone() if mode == "lora" else self.adapter.merged()
 
     def learn(self, groups: Sequence[Group]) -> dict[str, float]:
         episodes = loss.episodes(groups, self._spec)

@@ -1,27 +1,18 @@
-"""The trainer role: resume, then for each step learn, sync and record, evaluating and saving when due."""
+"""The training loop: resume, then for each step learn, sync and record, evaluating and saving when due."""
 
 import logging
-import signal
 import time
-from pathlib import Path
 from typing import Any
 
-import torch
-
-from grpo.errors import FatalError
 from grpo.outputs import EVAL, Outputs, Record
-from grpo.plan import Variable
 from grpo.pretrained import locate_model
 from grpo.rollout.client import RolloutClient
 from grpo.rollout.messages import AttemptRequest, Batch, Kind, Progress, Schedule, Version
-from grpo.settings import Settings, variable
-from grpo.sync.fleet import Fleet
-from grpo.sync.link import Weights
+from grpo.settings import Settings
 from grpo.trainer import checkpoints
 from grpo.trainer.journal import Journal, batch_metrics
-from grpo.trainer.learner import Learner
-from grpo.trainer.upload import check_destination, upload
-from grpo.waiting import Deadline, Stopped, check_stop, stop_requested
+from grpo.trainer.start import load_learner
+from grpo.waiting import Deadline, Stopped, check_stop
 
 log = logging.getLogger(__name__)
 
@@ -53,16 +44,11 @@ class Trainer:
         outputs.summary.unlink(missing_ok=True)
         log.info("attempt %d starts after step %d of %d", self._attempt, self._step, training.steps)
 
-        if settings.plan.shares_gpu and spec.inference.gpu_memory_utilization is not None:
-            self._wait_for_replica()
-        self._learner = Learner(
-            spec, self._source, torch.device("cuda" if settings.plan.trainer_gpus else "cpu")
-        )
+        self._learner, self._fleet = load_learner(settings, self._source, self._rollout)
         sizes = (
             checkpoints.restore(outputs.checkpoint(self._step), self._learner.optimizer) if self._step else {}
         )
         self._journal = Journal(outputs, sizes)
-        self._fleet = Fleet(settings, self._rollout, Weights.of(self._learner.policy.model))
         self._progress = Progress(step=self._step, eval_before=outputs.eval_reward(0))
         self._saved_at = self._step_ended_at = time.monotonic()
 
@@ -78,7 +64,7 @@ class Trainer:
             raise
         self._report(phase="saving")
         self._save()
-        checkpoints.save_final_model(self._outputs, self._learner.policy.model, self._source)
+        checkpoints.save_final_model(self._outputs, self._learner, self._source)
         return self._progress.model_copy(
             update={"phase": "complete", "eval_after": self._outputs.eval_reward(self._step)}
         )
@@ -156,27 +142,3 @@ class Trainer:
     def _report(self, **changes: Any) -> None:
         self._progress = self._progress.model_copy(update=changes)
         self._rollout.report(self._progress)
-
-    def _wait_for_replica(self) -> None:
-        """vLLM measures its share of the GPU as it starts, and would count the trainer's memory as its own."""
-        deadline = Deadline("vLLM to start")
-        while not self._rollout.replicas():
-            deadline.check(pause=0.5)
-
-
-def main(settings: Settings) -> str:
-    """Returns the final progress as JSON."""
-    outputs = Outputs(Path(variable(Variable.OUTPUT)))
-    check_destination(settings.spec)
-    with outputs.lock("trainer"):
-        trainer = Trainer(settings, outputs)
-        # Until now there was nothing to save, and SIGTERM simply ended the process.
-        signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
-        try:
-            progress = trainer.run()
-        except FatalError as error:
-            outputs.write_summary("Failed", str(error))
-            raise
-        outputs.write_summary("Complete", f"trained for {progress.step} steps")
-        upload(settings.spec, outputs.folder)
-    return progress.model_dump_json()

@@ -23,11 +23,13 @@ def _accumulate(master: Tensor, parameter: Tensor) -> None:
 
 class Optimizer:
     def __init__(self, model: torch.nn.Module, training: Training, dtype: torch.dtype) -> None:
-        """Takes the fp32 weights of `model` as the masters, and leaves it to compute in `dtype`."""
+        """Takes the fp32 trainable weights of `model` as the masters, and leaves it to compute in `dtype`."""
         self._max_grad_norm = training.max_grad_norm
         self._masters: dict[str, Tensor] = {}
         self._copies: list[Tensor] = []
         for name, parameter in model.named_parameters():
+            if not parameter.requires_grad:
+                continue
             master = self._masters[name] = parameter if dtype == torch.float32 else parameter.data
             master.grad = torch.zeros_like(master)
             if master is not parameter:
@@ -50,7 +52,7 @@ class Optimizer:
             raise FatalError(f"the gradient's norm is {norm}; the weights were left as they were")
         self._adamw.step()
         self.zero_grad()
-        self._refresh_copies()
+        self.refresh()
         return norm
 
     def zero_grad(self) -> None:
@@ -67,8 +69,9 @@ class Optimizer:
     def restored(self, step: int) -> None:
         for state in self._adamw.state.values():
             state["step"].fill_(step)
-        self._refresh_copies()
+        self.refresh()
 
-    def _refresh_copies(self) -> None:
+    def refresh(self) -> None:
+        """Cast the master weights for the model to compute with."""
         if self._copies:
             torch._foreach_copy_(self._copies, list(self._masters.values()))

@@ -1,5 +1,6 @@
 """The model as the loss sees it: a pack goes in, and the logprobs of its trained tokens come out."""
 
+import functools
 from typing import Any
 
 import torch
@@ -32,10 +33,17 @@ class Policy:
 
     def compile(self) -> None:
         """Layer by layer, so that one compilation serves them all."""
-        for module in self.model.modules():
-            if type(module).__name__ in self.model._no_split_modules:
-                module.compile(dynamic=True)
+        for layer in self._layers():
+            layer.forward = torch.compile(layer.forward, dynamic=True)
         self._chosen_logprobs = torch.compile(chosen_logprobs, dynamic=True)
+
+    def recompute_layers(self) -> None:
+        """Gradient checkpointing. That of transformers works only in training mode, with dropout."""
+        for layer in self._layers():
+            layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=False)
+
+    def _layers(self) -> list[Any]:
+        return [each for each in self.model.modules() if type(each).__name__ in self.model._no_split_modules]
 
     def logprobs(self, batch: Pack) -> Tensor:
         hidden = self.model.base_model(

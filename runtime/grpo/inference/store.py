@@ -1,0 +1,33 @@
+"""Takes weight files over HTTP, so that a trainer and its replicas need no common volume."""
+
+import re
+import shutil
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from grpo.inference.client import FILES
+from grpo.serving import refusal
+from grpo.sync.checkpoint import folder_of
+
+
+async def store_file(scope: Scope, receive: Receive, send: Send) -> None:
+    """`PUT /grpo/files/VERSION/NAME?keep=N` keeps the N newest versions, and answers with this one's folder."""
+    request = Request(scope, receive)
+    found = re.fullmatch(rf"{FILES}/(\d+\.\d+)/(\w+\.(?:json|safetensors))", scope["path"])
+    keep = request.query_params.get("keep", "")
+    if request.method != "PUT" or not found or not re.fullmatch(r"[1-9]\d{0,3}", keep):
+        return await refusal(400, f"expected PUT {FILES}/VERSION/NAME?keep=N")(scope, receive, send)
+
+    folder = folder_of(found[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    others = sorted(
+        set(folder.parent.iterdir()) - {folder}, key=lambda each: each.stat().st_mtime_ns, reverse=True
+    )
+    for old in others[int(keep) - 1 :]:
+        shutil.rmtree(old)
+    with (folder / found[2]).open("wb") as file:
+        async for chunk in request.stream():
+            file.write(chunk)
+    await JSONResponse(str(folder))(scope, receive, send)

@@ -1,0 +1,37 @@
+"""The flags of `vllm serve` that a run depends on, and so keeps out of `inference.extraArgs`."""
+
+_OURS = "a run depends on its own value"
+
+OWNED = {
+    "--model": "set model.name",
+    "--revision": "set model.revision",
+    "--max-model-len": "set inference.maxModelLen",
+    "--tensor-parallel-size": "set inference.gpus",
+    "-tp": "set inference.gpus",
+    "--data-parallel-size": "set inference.dataParallel",
+    "-dp": "set inference.dataParallel",
+    "--gpu-memory-utilization": "set inference.gpuMemoryUtilization",
+    "--kv-cache-memory-bytes": "set inference.gpuMemoryUtilization",
+    "--pipeline-parallel-size": "pipeline parallelism is not supported",
+    "-pp": "pipeline parallelism is not supported",
+    **dict.fromkeys(
+        """
+        --host --port --uds --api-key --api-server-count --config --dtype --logprobs-mode --max-num-seqs
+        --enable-scale-out --middleware --worker-extension-cls --scheduler-cls --async-scheduling
+        --weight-transfer-config --enable-lora --max-loras --max-cpu-loras --max-lora-rank
+        --disable-uvicorn-access-log
+        """.split(),  # noqa: SIM905
+        _OURS,
+    ),
+}
+
+
+def check_extra_args(arguments: list[str]) -> list[str]:
+    for argument in arguments:
+        # vLLM also takes a flag with underscores, with a dotted key, negated, or cut short.
+        name = argument.split()[0].partition("=")[0] if argument.strip() else ""
+        flag = name.partition(".")[0].replace("_", "-").replace("--no-", "--", 1)
+        for owned, advice in OWNED.items():
+            if flag == owned or (len(flag) > 2 and flag.startswith("--") and owned.startswith(flag)):
+                raise ValueError(f"{name} cannot be passed: {advice}")
+    return arguments

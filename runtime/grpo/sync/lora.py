@@ -1,0 +1,92 @@
+"""`lora`: only the adapter travels, and the replica loads it under its version's name.
+
+Requests name the adapter that they want. So one in flight finishes on the adapter that it began with, and no
+cached prefix can pass from one version to the next.
+"""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from grpo.inference.client import ReplicaControl
+from grpo.rollout.messages import Version
+from grpo.spec import RunSpec
+from grpo.sync.link import Link, Weights
+
+PREFIX = "base_model.model."
+"""Before each name in peft's files."""
+
+
+class LoraLink(Link):
+    proof_method = "grpo_adapter_fingerprints"
+
+    def __init__(self, replica: ReplicaControl, weights: Weights, spec: RunSpec) -> None:
+        super().__init__(replica, weights)
+        assert spec.training.lora
+        rank, targets = spec.training.lora.rank, sorted({name.split(".")[-3] for name in weights.tensors})
+        config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
+        self._config = json.dumps(config).encode()
+        self._keep = spec.adapters_kept
+        self._loaded: deque[Version] = deque()
+        self._folder = ""
+
+    def prepare(self, version: Version) -> None:
+        tensors = {PREFIX + name: tensor for name, tensor in self.weights.tensors.items()}
+        self.replica.store(version, "adapter_config.json", self._config, self._keep)
+        self._folder = self.replica.store(version, "adapter_model.safetensors", save(tensors), self._keep)
+
+    def send(self, version: Version) -> None:
+        if version in self._loaded:  # its proof failed
+            self.replica.unload_adapter(self._loaded.pop())
+        elif len(self._loaded) == self._keep:
+            self.replica.unload_adapter(self._loaded.popleft())
+        self.replica.load_adapter(version, self._folder)
+        self._loaded.append(version)
+
+
+def newest_in_vllm(worker: Any) -> dict[str, Tensor]:
+    """The adapter that vLLM loaded last, under the trainer's names. It packs those of fused modules."""
+    adapters = worker.model_runner.lora_manager._adapter_manager.list_adapters()
+    fused = worker.get_model().packed_modules_mapping
+    tensors: dict[str, Tensor] = {}
+    for module, lora in adapters[max(adapters)].loras.items():
+        parent, _, leaf = module.rpartition(".")
+        packed = isinstance(lora.lora_a, list)
+        parts = (
+            zip(fused[leaf], lora.lora_a, lora.lora_b, strict=True)
+            if packed
+            else [(leaf, lora.lora_a, lora.lora_b)]
+        )
+        for part, a, b in parts:
+            if a is not None:
+                tensors |= {f"{parent}.{part}.lora_A.weight": a, f"{parent}.{part}.lora_B.weight": b}
+    return tensors
+
+
+def read(folder: str, device: torch.device) -> dict[str, Tensor]:
+    """The transformers engine's end, with `applied`."""
+    tensors = load_file(Path(folder) / "adapter_model.safetensors", str(device))
+    return {name.removeprefix(PREFIX): tensor.clone() for name, tensor in tensors.items()}
+
+
+@contextmanager
+def applied(model: torch.nn.Module, adapter: dict[str, Tensor]) -> Iterator[None]:
+    def hook(name: str) -> Any:
+        a, b = adapter[f"{name}.lora_A.weight"], adapter[f"{name}.lora_B.weight"]
+        return model.get_submodule(name).register_forward_hook(
+            lambda _, inputs, output: output + inputs[0] @ a.T @ b.T
+        )
+
+    hooks = [hook(name) for name in {name.rsplit(".", 2)[0] for name in adapter}]
+    try:
+        yield
+    finally:
+        for each in hooks:
+            each.remove()

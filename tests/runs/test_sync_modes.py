@@ -1,0 +1,30 @@
+"""The sync modes that files carry, and `grpo check-sync`, with real roles."""
+
+import tiny_model
+import torch
+from harness import document
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+
+def test_an_adapter_learns_on_stale_samples_and_is_saved_both_ways(start, tmp_path):
+    model = tiny_model.save(tmp_path / "model", initializer_range=0.1)  # a frozen head needs some reach
+    training = {"steps": 20, "learningRate": 1e-2, "maxStaleness": 1}
+    run = start(document(model, weightSync={"mode": "lora"}, training=training)).succeeds()
+    assert run.summary()["eval_after"] > run.summary()["eval_before"] + 0.3
+    assert max(row["staleness"] for row in run.rows("metrics")) == 1
+
+    ids = torch.tensor([[3, 4, 5]])
+    base = AutoModelForCausalLM.from_pretrained(model)
+    before = base(ids).logits
+    adapted = PeftModel.from_pretrained(base, run.output / "final_adapter")(ids).logits
+    torch.testing.assert_close(
+        AutoModelForCausalLM.from_pretrained(run.output / "final_model")(ids).logits, adapted
+    )
+    assert (adapted - before).abs().max() > 0.1
+
+
+def test_check_sync_passes_with_checkpoint_files(start, model):
+    run = start(document(model, weightSync={"mode": "checkpoint"}), command="check-sync").succeeds()
+    assert "20 syncs passed in a median of" in run.printed
+    assert [row["round"] for row in run.rows("sync_check")] == list(range(1, 21))
