@@ -2028,7 +2028,8 @@ spec:
                     minimum: 1
                     type: integer
                   learningRate:
-                    description: 'Constant over the run. Default: 1e-06.'
+                    description: 'Constant over the run. With `lora` the default is ten times as large. Default:
+                      1e-06.'
                     exclusiveMinimum: true
                     maximum: 1
                     type: number
@@ -2038,6 +2039,27 @@ spec:
                     type: string
                     enum:
                     - adamw
+                  lora:
+                    properties:
+                      rank:
+                        description: 'The rank of each module''s update. Default: 16.'
+                        maximum: 512
+                        minimum: 1
+                        type: integer
+                      alpha:
+                        description: 'The update is scaled by `alpha / rank`. Default: 32.'
+                        minimum: 1
+                        type: integer
+                      targetModules:
+                        items:
+                          type: string
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                        description: Linear modules by their last name, such as `q_proj`. Unset, all but the output
+                          head.
+                    type: object
+                    description: Trains an adapter, and leaves the model's own weights frozen. `{}` takes the defaults.
                   weightDecay:
                     description: 'AdamW''s decoupled weight decay. Default: 0.0.'
                     minimum: 0
@@ -2064,6 +2086,10 @@ spec:
                     type: integer
                     description: Tokens in one forward pass, to bound memory; a sample is never split. Unset, 8192,
                       or 1024 on a CPU.
+                  gradientCheckpointing:
+                    description: 'Computes each layer again in the backward pass instead of keeping its activations.
+                      Default: false.'
+                    type: boolean
                 type: object
                 description: The trainer.
               inference:
@@ -2101,6 +2127,13 @@ spec:
                     type: number
                     description: vLLM's share of the GPU's memory. Unset, it follows from the batch and the layout.
                     minimum: 0
+                  extraArgs:
+                    description: More arguments for `vllm serve`, one an item. Flags that the run sets itself are
+                      refused. The transformers engine ignores them.
+                    items:
+                      type: string
+                    maxItems: 128
+                    type: array
                 type: object
                 description: The samplers.
               env:
@@ -2121,7 +2154,7 @@ spec:
                 properties:
                   mode:
                     description: '`auto` is `shared` when inference shares the trainer''s GPU, and otherwise `nccl`
-                      (gloo on CPUs). Default: "auto".'
+                      (gloo on CPUs). `lora` implies `training.lora`. Default: "auto".'
                     enum:
                     - auto
                     - shared
@@ -2158,6 +2191,17 @@ spec:
                     type: integer
                 type: object
                 description: When the held-out rows are evaluated.
+              checkSync:
+                properties:
+                  rounds:
+                    description: 'How often a layer is changed, synced, and checked through the replicas'' logprobs.
+                      Default: 20.'
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                type: object
+                description: Tests the weight sync instead of training, as `grpo check-sync` does. `{}` takes the
+                  defaults.
             required:
             - model
             - environments
@@ -2312,6 +2356,10 @@ spec:
               message: cannot change once the run exists
               rule: '((has(self.training) && has(self.training.optimizer)) ? self.training.optimizer : ''adamw'')
                 == ((has(oldSelf.training) && has(oldSelf.training.optimizer)) ? oldSelf.training.optimizer : ''adamw'')'
+            - fieldPath: .training.lora
+              message: cannot change once the run exists
+              rule: (has(self.training) && has(self.training.lora)) == (has(oldSelf.training) && has(oldSelf.training.lora))
+                && (!(has(self.training) && has(self.training.lora)) || self.training.lora == oldSelf.training.lora)
             - fieldPath: .training.weightDecay
               message: cannot change once the run exists
               rule: '((has(self.training) && has(self.training.weightDecay)) ? self.training.weightDecay : 0.0)
@@ -2338,6 +2386,12 @@ spec:
                 false) || ((has(self.training) && has(self.training.microBatchTokens)) == (has(oldSelf.training)
                 && has(oldSelf.training.microBatchTokens)) && (!(has(self.training) && has(self.training.microBatchTokens))
                 || self.training.microBatchTokens == oldSelf.training.microBatchTokens))'
+            - fieldPath: .training.gradientCheckpointing
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.training) && has(self.training.gradientCheckpointing)) ? self.training.gradientCheckpointing
+                : false) == ((has(oldSelf.training) && has(oldSelf.training.gradientCheckpointing)) ? oldSelf.training.gradientCheckpointing
+                : false))'
             - fieldPath: .inference.engine
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
@@ -2372,6 +2426,12 @@ spec:
                 false) || ((has(self.inference) && has(self.inference.gpuMemoryUtilization)) == (has(oldSelf.inference)
                 && has(oldSelf.inference.gpuMemoryUtilization)) && (!(has(self.inference) && has(self.inference.gpuMemoryUtilization))
                 || self.inference.gpuMemoryUtilization == oldSelf.inference.gpuMemoryUtilization))'
+            - fieldPath: .inference.extraArgs
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || ((has(self.inference) && has(self.inference.extraArgs)) == (has(oldSelf.inference) &&
+                has(oldSelf.inference.extraArgs)) && (!(has(self.inference) && has(self.inference.extraArgs)) ||
+                self.inference.extraArgs == oldSelf.inference.extraArgs))'
             - fieldPath: .env.replicas
               message: with queueName, can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
@@ -2411,6 +2471,10 @@ spec:
                 false) || (((has(self.evaluation) && has(self.evaluation.everySteps)) ? self.evaluation.everySteps
                 : 50) == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.everySteps)) ? oldSelf.evaluation.everySteps
                 : 50))'
+            - fieldPath: .checkSync
+              message: cannot change once the run exists
+              rule: (has(self.checkSync)) == (has(oldSelf.checkSync)) && (!(has(self.checkSync)) || self.checkSync
+                == oldSelf.checkSync)
             - fieldPath: .training.steps
               message: can only be raised
               rule: '((has(self.training) && has(self.training.steps)) ? self.training.steps : 200) >= ((has(oldSelf.training)
