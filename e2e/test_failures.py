@@ -7,18 +7,22 @@ from specs import ABSENT_IMAGE
 
 
 def test_a_bad_image_is_named_and_then_fails_the_run_and_ttl_removes_it(start):
-    pods = {"all": {"image": "localhost/grpo-absent:1", "imagePullPolicy": "Never"}}
-    run = start("image", pods=pods, startupDeadlineSeconds=12, ttlSecondsAfterFinished=4)
+    run = start("image", pods=ABSENT_IMAGE)
     assert "localhost/grpo-absent:1" in run.wait(state="Pending", reason="ImagePullFailed")["message"]
+    run.edit(startupDeadlineSeconds=5)
     assert "localhost/grpo-absent:1" in run.wait(state="Failed", reason="StartupDeadlineExceeded")["message"]
-    eventually(lambda: get("grporun", "image") is None, seconds=30)
+    run.edit(ttlSecondsAfterFinished=4)
+    eventually(lambda: get("grporun", "image") is None)
     eventually(lambda: not run.children("pods,pvc"))
 
 
 def test_gpus_that_no_node_has_are_named_until_the_deadline(start):
     layout = {"training": {"gpus": 16}, "inference": {"gpus": 16}}
-    run = start("greedy", pods=ABSENT_IMAGE, activeDeadlineSeconds=8, **layout)
-    run.wait(state="Pending", message=lambda text: "Insufficient nvidia.com/gpu" in text)
+    run = start("greedy", **layout)
+    run.wait(
+        state="Pending", reason="Unschedulable", message=lambda text: "Insufficient nvidia.com/gpu" in text
+    )
+    run.edit(activeDeadlineSeconds=5)
     kubectl("wait", "--for=condition=Failed", "grporun/greedy", "--timeout=60s")
     assert run.status["reason"] == "DeadlineExceeded"
     eventually(lambda: not run.pod_ids())

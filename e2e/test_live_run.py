@@ -9,7 +9,7 @@ from cluster import CHART, OPERATOR, SYSTEM, Run, eventually, get, grpo, install
 from servers import hub
 from specs import document
 
-STEPS = 120
+STEPS = 200
 ASK = """
 import os, sys, urllib3
 for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer " + os.environ["GRPO_TOKEN"]}):

@@ -132,7 +132,9 @@ def _describe(
     for pod in current:
         if failure := failures.recorded(status, pod):
             return "Running" if trains else "Restarting", Cause(failure.reason, failure.message)
-    for cause in filter(None, map(pod_state.why_it_waits, current)):
+    waits = {cause.reason: cause.message for cause in map(pod_state.why_it_waits, current) if cause}
+    if waits:  # one pod for each reason, so that mending one fault does not just uncover the next
+        cause = Cause(next(iter(waits)), "; ".join(waits.values()))
         return "Running" if trains else "Queued" if cause.reason == "Queued" else "Pending", cause
     if trains:
         return "Running", Cause("Running", "every role is up")

@@ -356,3 +356,14 @@ def test_a_failing_init_container_is_named_and_counted():
     cluster.settle()
     assert verdict(cluster) == ("Failed", "BackoffLimitExceeded")
     assert "init container mesh exited with code 2" in cluster.status["message"]
+
+
+def test_one_fault_does_not_hide_another():
+    cluster = FakeCluster()
+    cluster.settle()
+    cluster.set_pod("env-0", "Pending", {"waiting": {"reason": "ErrImagePull", "message": "no image"}})
+    cluster.set_pod(
+        "trainer", "Pending", conditions=[{"type": "PodScheduled", "status": "False", "message": "no GPU"}]
+    )
+    cluster.settle()
+    assert "no image" in cluster.status["message"] and "no GPU" in cluster.status["message"]

@@ -22,7 +22,7 @@ from grpo_operator import pod_state
 from grpo_operator.manifests.pod import OUTPUTS_PATH
 from grpo_operator.manifests.reader import reader_pod
 from grpo_operator.names import CONTAINER, RUN_LABEL
-from grpo_operator.objects import Object, is_deleting, name_of
+from grpo_operator.objects import Object, name_of
 
 RECORD = "grporun.json"
 """The resource as it was at the download. It also marks the folder as this run's."""
@@ -47,8 +47,9 @@ def fetch(kubectl: Kubectl, name: str, folder: Path, checkpoints: bool) -> str:
             prefix=".grpo-", dir=folder if folder.exists() else folder.parent
         ) as path:
             staging = Path(path)
-            with _holder(kubectl, resource, status.outputs, pods) as pod:
-                _copy(kubectl, pod, staging, checkpoints)
+            if not _copy_from_trainer(kubectl, pods, staging, checkpoints):
+                with _reader(kubectl, resource, status.outputs) as pod:
+                    _copy(kubectl, pod, staging, checkpoints)
             _add_logs(kubectl, pods, staging)
             if status.state == "Failed":
                 _record_failure(status, staging / "summary.json")
@@ -83,17 +84,22 @@ def _check_folder(folder: Path, resource: Object) -> None:
             raise SpecError(f"{folder}: is neither empty nor an earlier download of this run")
 
 
+def _copy_from_trainer(kubectl: Kubectl, pods: list[Object], folder: Path, checkpoints: bool) -> bool:
+    """While the trainer runs, a reader on another node could not attach its volume."""
+    trainer = next((pod for pod in pods if pod_state.role_of(pod) == Role.TRAINER), None)
+    if trainer is None or pod_state.phase_of(trainer) != "Running" or pod_state.has_exited(trainer):
+        return False
+    try:
+        _copy(kubectl, name_of(trainer), folder, checkpoints)
+    except RunError:  # it may have ended meanwhile; any other fault will stop the reader too
+        shutil.rmtree(folder)
+        folder.mkdir()
+        return False
+    return True
+
+
 @contextmanager
-def _holder(kubectl: Kubectl, resource: Object, outputs: Outputs, pods: list[Object]) -> Iterator[str]:
-    """A pod that has the volume: the trainer's while that runs, since no other node could attach it."""
-    for pod in pods:
-        if (
-            pod_state.role_of(pod) == Role.TRAINER
-            and pod_state.phase_of(pod) == "Running"
-            and not is_deleting(pod)
-        ):
-            yield name_of(pod)
-            return
+def _reader(kubectl: Kubectl, resource: Object, outputs: Outputs) -> Iterator[str]:
     reader = reader_pod(resource, outputs, secrets.token_hex(3))
     name = name_of(reader)
     kubectl("create", "--filename=-", document=reader)
