@@ -86,7 +86,7 @@ class Trainer:
             master.add_(0.02 * torch.randn_like(master))
 
     def check(self, folder, rounds=6):
-        check = sync_check.SyncCheck(self.spec, self.learner, self.fleet, attempt=1)
+        check = sync_check.SyncCheck(self.spec, self.learner, self.fleet, attempt=1, max_model_len=64)
         return sync_check.run(check, rounds, Outputs(folder), lambda _: None)
 
     def is_served_by(self, replica, adapter=None):

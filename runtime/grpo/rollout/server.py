@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import os
 import socket
@@ -21,6 +22,8 @@ from grpo.settings import Settings
 
 POLL_SECONDS = 1.0
 """How long a request for work or for a batch is held when there is none yet."""
+
+log = logging.getLogger(__name__)
 
 
 class Coordinator:
@@ -81,7 +84,9 @@ class Coordinator:
         self._notify()
 
     async def start_attempt(self, request: m.AttemptRequest) -> int:
-        return self._ledger.start_attempt(request)
+        attempt = self._ledger.start_attempt(request)
+        log.info("attempt %d starts after step %d", attempt, request.step)
+        return attempt
 
     async def publish(self, publication: m.Publication) -> None:
         self._ledger.publish(publication)
@@ -100,6 +105,7 @@ class Coordinator:
 
     async def commit(self, commit: m.Commit) -> None:
         self._ledger.commit(commit.version)
+        log.info("step %d is committed", commit.version.step)
 
     async def report(self, progress: m.Progress) -> None:
         self._progress = progress
@@ -140,6 +146,7 @@ def create_app(ledger: Ledger, token: str) -> FastAPI:
 
     @app.exception_handler(Conflict)
     async def conflict(_: Request, error: Conflict) -> Response:
+        log.warning("refused: %s", error)
         return refusal(409, str(error))
 
     @app.exception_handler(RequestValidationError)

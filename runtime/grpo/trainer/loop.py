@@ -59,10 +59,10 @@ class Trainer:
     def run(self) -> Progress:
         try:
             self._train()
+            self._report(phase="saving")
         except Stopped:
             self._save()
             raise
-        self._report(phase="saving")
         self._save()
         checkpoints.save_final_model(self._outputs, self._learner, self._source)
         return self._progress.model_copy(

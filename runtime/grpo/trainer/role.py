@@ -45,10 +45,13 @@ def _train(settings: Settings, outputs: Outputs) -> tuple[Progress, str]:
 def _check_sync(settings: Settings, outputs: Outputs, rounds: int) -> tuple[Progress, str]:
     outputs.check_resumable(settings.spec)
     rollout = RolloutClient(settings.rollout_url, settings.token)
-    source = locate_model(settings.spec, settings.base, rollout.wait_for_inputs().model_revision)
+    inputs = rollout.wait_for_inputs()
+    source = locate_model(settings.spec, settings.base, inputs.model_revision)
     unused = Schedule(
         steps=1, prompts_per_step=1, max_staleness=0
     )  # no version is published, so no task opens
     attempt = rollout.start_attempt(AttemptRequest(step=0, after=0, schedule=unused))
-    check = sync_check.SyncCheck(settings.spec, *load_learner(settings, source, rollout), attempt)
+    check = sync_check.SyncCheck(
+        settings.spec, *load_learner(settings, source, rollout), attempt, inputs.max_model_len
+    )
     return Progress(phase="complete", step=rounds), sync_check.run(check, rounds, outputs, rollout.report)

@@ -25,7 +25,9 @@ from grpo.sync.fleet import Fleet
 from grpo.trainer.learner import Learner
 from grpo.trainer.packing import Episode, pack
 
-PROMPT = [3]
+PROMPT_TOKENS = 40
+"""More than a block of vLLM's prefix cache, so that a block from old weights would show."""
+
 MAX_TOKENS = 32
 
 MARGIN = 3
@@ -47,12 +49,14 @@ class Round:
 
 
 class SyncCheck:
-    def __init__(self, spec: RunSpec, learner: Learner, fleet: Fleet, attempt: int) -> None:
+    def __init__(
+        self, spec: RunSpec, learner: Learner, fleet: Fleet, attempt: int, max_model_len: int
+    ) -> None:
         self._learner, self._fleet, self._attempt = learner, fleet, attempt
         self._replicas = spec.inference.replicas
-        self._request = Generation(
-            PROMPT, 8, min(spec.sampling.max_tokens, MAX_TOKENS), spec.sampling.temperature, 0
-        )
+        tokens = min(spec.sampling.max_tokens, MAX_TOKENS)
+        prompt = list(range(min(PROMPT_TOKENS, max_model_len - tokens)))
+        self._request = Generation(prompt, 8, tokens, spec.sampling.temperature, seed=0)
         self._layers: dict[str, list[torch.Tensor]] = defaultdict(list)
         for name, master in learner.optimizer.state()["weights"].items():
             numbered = re.match(r".*?\.\d+(?=\.)", name)
@@ -93,7 +97,9 @@ class SyncCheck:
 
     def _sample(self) -> dict[str, list[Episode]]:
         return {
-            name: [Episode(PROMPT, each.token_ids, each.logprobs, 0, 0) for each in completions]
+            name: [
+                Episode(self._request.prompt_ids, each.token_ids, each.logprobs, 0, 0) for each in completions
+            ]
             for name, completions in self._fleet.sample_each(self._request).items()
         }
 
