@@ -17,8 +17,7 @@ def test_a_bad_image_is_named_and_then_fails_the_run_and_ttl_removes_it(start):
 
 
 def test_gpus_that_no_node_has_are_named_until_the_deadline(start):
-    layout = {"training": {"gpus": 16}, "inference": {"gpus": 16}}
-    run = start("greedy", **layout)
+    run = start("greedy", training={"gpus": 1}, inference={"gpus": 16})
     run.wait(
         state="Pending", reason="Unschedulable", message=lambda text: "Insufficient nvidia.com/gpu" in text
     )
