@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from cluster import eventually, items, kubectl
+from cluster import apply, eventually, get, items, kubectl
 from specs import ABSENT_IMAGE, merge
 
 GPU = "grpo.dev/fake-gpu"
@@ -57,3 +57,38 @@ def test_a_layout_is_scheduled(start, name, trainer_gpus, inference, expected):
         return {endpoint["addresses"][0] for each in slices for endpoint in each["endpoints"] or []}
 
     eventually(lambda: endpoints("peers") == placed and len(endpoints("rollout")) == 1)
+
+
+@pytest.fixture
+def classes():
+    name = {"name": "grpo-e2e"}
+    apply({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": name, "value": 7})
+    apply({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": name, "handler": "runc"})
+    apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": name})
+    yield name["name"]
+    kubectl("delete", "priorityclass,runtimeclass,serviceaccount", name["name"])
+
+
+def test_a_role_gets_its_own_placement(classes, start):
+    nowhere = {"matchExpressions": [{"key": "grpo.dev/absent", "operator": "Exists"}]}
+    trainer = {
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [nowhere]}
+            }
+        },
+        "imagePullSecrets": [{"name": "registry"}],
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "priorityClassName": classes,
+        "runtimeClassName": classes,
+        "serviceAccountName": classes,
+    }
+    start("placed", pods=ABSENT_IMAGE | {"trainer": trainer})
+
+    def scheduling(pod):
+        return (get(f"pod/placed-{pod}") or {}).get("status", {}).get("conditions", [])
+
+    assert "affinity" in eventually(lambda: scheduling("trainer"))[0]["message"]
+    placed, other = (get(f"pod/placed-{pod}")["spec"] for pod in ("trainer", "env-0"))
+    assert trainer.items() <= placed.items()
+    assert (placed["priority"], other["priority"]) == (7, 0)

@@ -167,6 +167,18 @@ def test_suspend_saves_frees_and_resumes_with_other_resources(run, tmp_path, dow
     assert downloads["model.safetensors"] == 2
 
 
+def test_an_inference_replica_joins_and_leaves_a_live_run(run):
+    before = run.pod_ids()
+    run.edit(inference={"replicas": 2})
+    eventually(lambda: "serving at" in kubectl("logs", "live-inference-1", check=False).stdout)
+    # A replica is closed until the trainer has synced it; then the empty request gets as far as a 422.
+    generate = "http://live-inference-1.live-peers:8001/inference/v1/generate"
+    eventually(lambda: run.execute("env-0", "python3", "-c", ASK, "POST", generate).split()[-1] == "422")
+    run.edit(inference={"replicas": 1})
+    eventually(lambda: run.pod_ids() == before)
+    assert run.wait_for_progress()["restarts"] == 1
+
+
 def test_the_run_completes_with_each_step_once(run, tmp_path):
     run.execute("env-0", "touch", "/tmp/hurry")
     assert run.wait(state="Complete")["step"] == STEPS

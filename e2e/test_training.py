@@ -69,6 +69,12 @@ def test_a_run_trains_uploads_and_leaves_nothing_when_deleted(tmp_path, s3):
     assert not [name for name in items("pods") if name.startswith("whole-")]
 
 
+def test_a_sync_check_runs_as_a_run(start, tmp_path):
+    run = start("check", checkSync={"rounds": 4}, weightSync={"mode": "checkpoint"})
+    run.wait(state="Complete")
+    assert [row["round"] for row in rows(run.download(tmp_path) / "sync_check.jsonl")] == [1, 2, 3, 4]
+
+
 @pytest.mark.skipif("E2E_GPU" not in os.environ, reason="needs a GPU and the hub: make e2e-kind-gpu")
 def test_the_quickstart_trains_on_a_real_gpu(tmp_path):
     run = Run("quickstart")
