@@ -94,11 +94,12 @@ def test_a_bad_result_is_refused(function, result, message):
 
 
 @pytest.mark.parametrize(
-    ("body", "message"), [("time.sleep(4)", "took over 1 s"), ("os._exit(1)", "lost its process")]
+    ("body", "timeout", "message"),
+    [("time.sleep(4)", 1, "took over 1 s"), ("os._exit(1)", 60, "lost its process")],
 )
-def test_a_reward_that_hangs_or_dies_is_named_with_its_row(function, body, message):
+def test_a_reward_that_hangs_or_dies_is_named_with_its_row(function, body, timeout, message):
     with pytest.raises(FatalError, match=f"spec.reward.function: on a.jsonl line 3, the reward f {message}"):
-        Scorer(timeout=1).score(function(f"import os, time\ndef f(**_): {body}"), call(), "a.jsonl line 3")
+        Scorer(timeout).score(function(f"import os, time\ndef f(**_): {body}"), call(), "a.jsonl line 3")
 
 
 def test_a_sample_keeps_its_token_ids_and_gets_the_weighted_sum(model, tmp_path):
