@@ -5,18 +5,15 @@ from typing import Annotated
 
 import typer
 
+from grpo.cli.options import File, Overrides
 from grpo.limits import check_supported
 from grpo.spec import load_run
 
-RunFile = Annotated[Path, typer.Argument(metavar="FILE", help="A GRPORun.")]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Change a field of the spec.")
-]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Unset, kubectl's own.")]
 Context = Annotated[str | None, typer.Option(help="The kubeconfig context.")]
 
 
-def render(file: RunFile, overrides: Overrides = None, namespace: Namespace = None) -> None:
+def render(file: File, overrides: Overrides = None, namespace: Namespace = None) -> None:
     """Print, as YAML, the objects that the operator would create."""
     from grpo.cluster.submit import rendered
 
@@ -24,7 +21,7 @@ def render(file: RunFile, overrides: Overrides = None, namespace: Namespace = No
 
 
 def submit(
-    file: RunFile,
+    file: File,
     overrides: Overrides = None,
     namespace: Namespace = None,
     context: Context = None,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from grpo.cli.options import File, Overrides
 from grpo.limits import check_supported
 from grpo.outputs import Outputs
 from grpo.plan import Role
@@ -16,13 +17,6 @@ from grpo.spec.run import CheckSync
 
 if TYPE_CHECKING:
     from grpo.env.workload import Workload
-
-File = Annotated[Path, typer.Argument(help="A GRPORun file.", show_default=False)]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="FIELD=VALUE", help="Change a field of the spec, as in training.steps=5."),
-]
-
 
 Gpus = Annotated[str | None, typer.Option(help="The GPUs to use, as in 0,1.", show_default="all")]
 
