@@ -24,7 +24,11 @@ def test_an_adapter_learns_on_stale_samples_and_is_saved_both_ways(start, tmp_pa
     assert (adapted - before).abs().max() > 0.1
 
 
-def test_check_sync_passes_with_checkpoint_files(start, model):
-    run = start(document(model, weightSync={"mode": "checkpoint"}), command="check-sync").succeeds()
+def test_check_sync_passes_with_checkpoint_files_and_uploads_nothing(start, model, tmp_path):
+    resource = document(
+        model, weightSync={"mode": "checkpoint"}, output={"url": (tmp_path / "store").as_uri()}
+    )
+    run = start(resource, command="check-sync").succeeds()
+    assert list(tmp_path.glob("store/*")) == []
     assert "20 syncs passed in a median of" in run.printed
     assert [row["round"] for row in run.rows("sync_check")] == list(range(1, 21))

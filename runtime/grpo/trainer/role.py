@@ -30,7 +30,8 @@ def main(settings: Settings) -> str:
             outputs.write_summary("Failed", str(error))
             raise
         outputs.write_summary("Complete", message)
-        upload(settings.spec, outputs.folder)
+        if not check:  # `output.url` is the training run's, and may hold its results
+            upload(settings.spec, outputs.folder)
     return progress.model_dump_json()
 
 
