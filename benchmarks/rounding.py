@@ -14,6 +14,7 @@ from grpo.inference.client import Generation
 from grpo.inference.sampler import sample
 from grpo.trainer.packing import Episode, pack
 from grpo.trainer.policy import Policy
+from grpo.trainer.ranks import Ranks
 
 
 @torch.no_grad()
@@ -28,7 +29,8 @@ def main(name: str, data: str) -> None:
     )
     episodes = [Episode(draw.request.prompt_ids, draw.token_ids, draw.logprobs, 0, 0) for [draw] in groups]
     batch = pack(episodes, torch.device("cpu"))
-    rounded = Policy(AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16), 1.0).logprobs(batch)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+    rounded = Policy(model, Ranks(torch.device("cpu")), torch.bfloat16).logprobs(batch)
     print(f"{(rounded - batch.sampler_logprobs).abs().mean():.4f} over {len(rounded)} tokens")
 
 

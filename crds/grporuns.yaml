@@ -1490,6 +1490,342 @@ spec:
                       rule: '!has(self.annotations) || !self.annotations.exists(key, key.matches(''^(grpo[.]dev|kueue[.]x-k8s[.]io|container[.]apparmor[.]security[.]beta[.]kubernetes[.]io)/''))'
                     description: For inference replicas. One that shares the trainer's GPU lives in the trainer's
                       pod instead.
+                  scorer:
+                    properties:
+                      image:
+                        maxLength: 1024
+                        pattern: ^\S+$
+                        type: string
+                        description: Unset, the operator's GPU image for a pod with GPUs, and its CPU image for
+                          the others.
+                      imagePullPolicy:
+                        enum:
+                        - Always
+                        - IfNotPresent
+                        - Never
+                        type: string
+                        description: As in a container.
+                      imagePullSecrets:
+                        description: Secrets for a private registry.
+                        items:
+                          properties:
+                            name:
+                              description: An object in the run's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                      resources:
+                        properties:
+                          requests:
+                            description: What the scheduler reserves.
+                            maxProperties: 16
+                            type: object
+                            additionalProperties:
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                          limits:
+                            description: What the container may use. `/dev/shm` counts against its memory.
+                            maxProperties: 16
+                            type: object
+                            additionalProperties:
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                        type: object
+                        description: CPU, memory and devices. The GPUs of the trainer and of inference are added
+                          to these.
+                      gpuResource:
+                        maxLength: 253
+                        pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
+                        type: string
+                        description: What the cluster calls a GPU, such as `nvidia.com/mig-1g.10gb`. Unset, `nvidia.com/gpu`.
+                      shmSize:
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                        description: The size of `/dev/shm`, in memory. Unset, 8Gi for each GPU, or 1Gi without
+                          one.
+                      nodeSelector:
+                        description: Labels that the node must have.
+                        maxProperties: 64
+                        type: object
+                        additionalProperties:
+                          type: string
+                      tolerations:
+                        description: Taints that the node may have. A pod with GPUs tolerates the one named after
+                          `gpuResource`.
+                        items:
+                          properties:
+                            key:
+                              type: string
+                              description: The taint's key.
+                            operator:
+                              enum:
+                              - Equal
+                              - Exists
+                              type: string
+                              description: Whether the value has to match.
+                            value:
+                              type: string
+                              description: The taint's value.
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                              description: The taint's effect.
+                            tolerationSeconds:
+                              type: integer
+                              description: How long the pod stays after a `NoExecute` taint appears.
+                          type: object
+                        maxItems: 64
+                        type: array
+                      affinity:
+                        type: object
+                        description: As in a pod.
+                        x-kubernetes-preserve-unknown-fields: true
+                      env:
+                        description: Variables, such as `HF_TOKEN` from a Secret.
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name. Those that start with `GRPO_` are the operator's.
+                              maxLength: 253
+                              pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
+                              type: string
+                            value:
+                              type: string
+                              description: Its text.
+                            valueFrom:
+                              properties:
+                                secretKeyRef:
+                                  properties:
+                                    name:
+                                      description: An object in the run's namespace.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      description: One of its keys.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                      description: Whether the pod may start without it.
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                  description: A key of a Secret.
+                                configMapKeyRef:
+                                  properties:
+                                    name:
+                                      description: An object in the run's namespace.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      description: One of its keys.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                      description: Whether the pod may start without it.
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                  description: A key of a ConfigMap.
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef
+                                rule: '[has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(present, present)'
+                              description: Where its text is kept.
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of value, valueFrom
+                            rule: '[has(self.value), has(self.valueFrom)].exists_one(present, present)'
+                          - fieldPath: .name
+                            message: the operator sets those with GRPO_
+                            rule: '!self.name.startsWith(''GRPO_'')'
+                        maxItems: 128
+                        type: array
+                      envFrom:
+                        description: Secrets and ConfigMaps that are read whole.
+                        items:
+                          properties:
+                            secretRef:
+                              properties:
+                                name:
+                                  description: An object in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              description: A Secret, each key of which becomes a variable.
+                            configMapRef:
+                              properties:
+                                name:
+                                  description: An object in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              description: A ConfigMap, each key of which becomes a variable.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of secretRef, configMapRef
+                            rule: '[has(self.secretRef), has(self.configMapRef)].exists_one(present, present)'
+                        maxItems: 16
+                        type: array
+                      volumes:
+                        description: Volumes with your data, models or code.
+                        items:
+                          properties:
+                            name:
+                              description: What `volumeMounts` calls it.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            persistentVolumeClaim:
+                              properties:
+                                claimName:
+                                  description: A PersistentVolumeClaim in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                readOnly:
+                                  type: boolean
+                                  description: Whether to attach it read-only.
+                              required:
+                              - claimName
+                              type: object
+                              description: A claim.
+                            configMap:
+                              properties:
+                                name:
+                                  description: An object in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              description: A ConfigMap, with a file for each key.
+                            secret:
+                              properties:
+                                secretName:
+                                  description: A Secret in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - secretName
+                              type: object
+                              description: A Secret, with a file for each key.
+                            emptyDir:
+                              properties:
+                                medium:
+                                  type: string
+                                  description: Unset, the node's disk.
+                                  enum:
+                                  - Memory
+                                sizeLimit:
+                                  pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                                  x-kubernetes-int-or-string: true
+                                  description: The most that it may hold.
+                              type: object
+                              description: Scratch space that ends with the pod.
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of persistentVolumeClaim, configMap, secret, emptyDir
+                            rule: '[has(self.persistentVolumeClaim), has(self.configMap), has(self.secret), has(self.emptyDir)].exists_one(present,
+                              present)'
+                        maxItems: 32
+                        type: array
+                      volumeMounts:
+                        description: Where they appear.
+                        items:
+                          properties:
+                            name:
+                              description: One of `volumes`.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            mountPath:
+                              description: Where it appears. `/grpo`, `/tmp` and `/dev/shm` are taken.
+                              maxLength: 1024
+                              pattern: ^/
+                              type: string
+                            subPath:
+                              maxLength: 1024
+                              type: string
+                              description: A folder or file within the volume.
+                            readOnly:
+                              type: boolean
+                              description: Whether writing is refused.
+                          required:
+                          - name
+                          - mountPath
+                          type: object
+                        maxItems: 32
+                        type: array
+                      serviceAccountName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: For its pull secrets and cloud identity. Its Kubernetes token is never mounted.
+                      priorityClassName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: As in a pod.
+                      runtimeClassName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: Usually `nvidia`, where the default runtime does not expose GPUs.
+                      terminationGracePeriodSeconds:
+                        maximum: 86400
+                        minimum: 1
+                        type: integer
+                        description: Time to stop in. Unset, 120 for the trainer, which writes a checkpoint, and
+                          10 for the others.
+                      labels:
+                        description: More labels for the pod.
+                        maxProperties: 32
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        description: More annotations for the pod.
+                        maxProperties: 32
+                        type: object
+                        additionalProperties:
+                          type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .labels
+                      message: holds a reserved key
+                      rule: '!has(self.labels) || !self.labels.exists(key, key.matches(''^(grpo[.]dev|kueue[.]x-k8s[.]io|container[.]apparmor[.]security[.]beta[.]kubernetes[.]io)/''))'
+                    - fieldPath: .annotations
+                      message: holds a reserved key
+                      rule: '!has(self.annotations) || !self.annotations.exists(key, key.matches(''^(grpo[.]dev|kueue[.]x-k8s[.]io|container[.]apparmor[.]security[.]beta[.]kubernetes[.]io)/''))'
+                    description: For the scorer, unless it shares the trainer's GPU.
                   trainer:
                     properties:
                       image:
@@ -1845,27 +2181,69 @@ spec:
                     minLength: 1
                     type: string
                     description: A branch, tag or commit on the hub. A run stays on the commit that it started with.
+                  dtype:
+                    description: 'What trainer and samplers compute in. `auto` is `bfloat16` on a GPU and `float32`
+                      without one. Default: "auto".'
+                    enum:
+                    - auto
+                    - bfloat16
+                    - float32
+                    type: string
                 required:
                 - name
                 type: object
                 description: The model to train.
               environments:
-                description: The tasks. A batch takes its prompts from each in turn.
+                description: The tasks. A batch takes prompts from each in proportion to its weight.
                 items:
                   properties:
                     name:
                       description: Names the environment in the outputs.
                       maxLength: 63
-                      pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                      pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*$
                       type: string
+                    weight:
+                      description: 'Its share of the prompts, relative to the others. Default: 1.0.'
+                      exclusiveMinimum: true
+                      maximum: 1000000000000.0
+                      type: number
+                      minimum: 0
                     dataset:
                       properties:
                         path:
-                          description: 'A JSONL file: a key of `files`, or a path, which `grpo run` resolves against
-                            the spec''s folder.'
+                          description: A JSONL, JSON, CSV or Parquet file (a key of `files`, a path or a URL), a
+                            dataset's folder, or its name on the Hugging Face hub. `grpo run` resolves a relative
+                            path against the spec's folder.
                           maxLength: 1024
                           minLength: 1
                           type: string
+                        format:
+                          enum:
+                          - json
+                          - csv
+                          - parquet
+                          type: string
+                          description: A file's format, if its name does not say. `json` is JSONL too.
+                        config:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: The configuration of a hub dataset or a folder.
+                        split:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: Its split, such as `test` or `train[:90%]`. Unset, `train`, or `test` for
+                            held-out rows.
+                        revision:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: Its branch, tag or commit. A run stays on the commit that it started with.
+                        limit:
+                          minimum: 1
+                          type: integer
+                          description: Only this many rows are used, from the start.
                         promptField:
                           description: 'The column that holds the prompt: a string, or a list of chat messages.
                             Default: "prompt".'
@@ -1881,15 +2259,43 @@ spec:
                       required:
                       - path
                       type: object
-                      description: The rows to train on.
+                      description: The rows to train on. Required, unless `atropos` is set.
                     evalDataset:
                       properties:
                         path:
-                          description: 'A JSONL file: a key of `files`, or a path, which `grpo run` resolves against
-                            the spec''s folder.'
+                          description: A JSONL, JSON, CSV or Parquet file (a key of `files`, a path or a URL), a
+                            dataset's folder, or its name on the Hugging Face hub. `grpo run` resolves a relative
+                            path against the spec's folder.
                           maxLength: 1024
                           minLength: 1
                           type: string
+                        format:
+                          enum:
+                          - json
+                          - csv
+                          - parquet
+                          type: string
+                          description: A file's format, if its name does not say. `json` is JSONL too.
+                        config:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: The configuration of a hub dataset or a folder.
+                        split:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: Its split, such as `test` or `train[:90%]`. Unset, `train`, or `test` for
+                            held-out rows.
+                        revision:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: Its branch, tag or commit. A run stays on the commit that it started with.
+                        limit:
+                          minimum: 1
+                          type: integer
+                          description: Only this many rows are used, from the start.
                         promptField:
                           description: 'The column that holds the prompt: a string, or a list of chat messages.
                             Default: "prompt".'
@@ -1907,27 +2313,50 @@ spec:
                       type: object
                       description: Held-out rows, evaluated before, during and after training.
                     rewards:
-                      description: What scores a completion.
                       items:
                         properties:
                           builtin:
-                            type: string
-                            description: A built-in reward. `math` is 1 if the completion's final answer equals
-                              the row's, and 0 if not.
                             enum:
                             - math
+                            - exact_match
+                            - regex
+                            - json_schema
+                            - length
+                            type: string
+                            description: A built-in reward, with its settings in `args`.
                           function:
                             maxLength: 1024
                             pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
                             type: string
                             description: Your own function, as `file.py:name` or `package.module:name`.
+                          url:
+                            maxLength: 2048
+                            pattern: ^https?://\S+$
+                            type: string
+                            description: A service that is sent each group as JSON, and answers with a list of rewards.
+                          model:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: A sequence classifier, by hub name or folder. The scorer runs it.
+                          args:
+                            type: object
+                            description: The reward's settings. A `function` is called once with them, and returns
+                              the reward function.
+                            x-kubernetes-preserve-unknown-fields: true
+                          name:
+                            maxLength: 63
+                            pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*$
+                            type: string
+                            description: Names the reward in the outputs. Unset, it follows from the source.
                           weight:
                             description: 'A completion''s reward is the weighted sum over the environment''s rewards.
                               Default: 1.0.'
                             type: number
                           input:
-                            description: 'The form in which the function gets prompts and completions. `auto` follows
-                              the row''s prompt. Default: "auto".'
+                            description: 'The form in which it gets prompts and completions. `auto` is `messages`
+                              for a prompt that is a list of them, for several turns, for a `model` that has a chat
+                              template, and for TRL''s own rewards. Default: "auto".'
                             enum:
                             - auto
                             - text
@@ -1935,28 +2364,138 @@ spec:
                             type: string
                         type: object
                         x-kubernetes-validations:
-                        - message: set exactly one of builtin, function
-                          rule: '[has(self.builtin), has(self.function)].exists_one(present, present)'
+                        - message: set exactly one of builtin, function, url, model
+                          rule: '[has(self.builtin), has(self.function), has(self.url), has(self.model)].exists_one(present,
+                            present)'
                       maxItems: 16
                       minItems: 1
                       type: array
+                      description: What scores a completion. Required, unless `agent` or `atropos` is set.
                     systemPrompt:
                       maxLength: 65536
                       type: string
                       description: A system message for every prompt that does not bring its own.
+                    promptTemplate:
+                      maxLength: 65536
+                      minLength: 1
+                      type: string
+                      description: 'Makes each prompt from the row''s columns, as in `Solve: {{ question }}`. It
+                        replaces `promptField`.'
                     chatTemplate:
                       description: 'Whether a string prompt goes through the model''s chat template, as one user
                         message. Default: true.'
                       type: boolean
+                    chatTemplateArgs:
+                      type: object
+                      description: 'Variables for that template, such as `enable_thinking: false`.'
+                      x-kubernetes-preserve-unknown-fields: true
+                    chatTemplateFile:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      description: A Jinja file to use in place of the model's template.
+                    maxPromptTokens:
+                      minimum: 1
+                      type: integer
+                      description: Rows with longer prompts are left out, and counted in a warning.
+                    stop:
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 16
+                      type: array
+                      description: A turn ends with the token that completes one of these.
+                    tools:
+                      items:
+                        maxLength: 1024
+                        pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      description: Python functions that the model may call, named like a reward's `function`.
+                    agent:
+                      maxLength: 1024
+                      pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
+                      type: string
+                      description: A subclass of `grpo.agent.Environment`, which answers each of the model's turns.
+                    maxTurns:
+                      description: 'The most turns that the model gets with `tools` or `agent`. Default: 8.'
+                      maximum: 256
+                      minimum: 1
+                      type: integer
+                    atropos:
+                      properties:
+                        script:
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                          description: A Python file that calls a `BaseEnv`'s `cli()`. Every env worker runs it.
+                            Unset, you start it elsewhere.
+                        config:
+                          description: More settings for the `env` section of its configuration.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      description: The groups come from an Atropos environment.
                   required:
                   - name
-                  - dataset
-                  - rewards
                   type: object
                   x-kubernetes-validations:
                   - fieldPath: .systemPrompt
                     message: 'has no effect with chatTemplate: false'
                     rule: '!has(self.systemPrompt) || !has(self.chatTemplate) || self.chatTemplate'
+                  - fieldPath: .chatTemplateArgs
+                    message: 'has no effect with chatTemplate: false'
+                    rule: '!has(self.chatTemplateArgs) || !has(self.chatTemplate) || self.chatTemplate'
+                  - fieldPath: .chatTemplateFile
+                    message: 'has no effect with chatTemplate: false'
+                    rule: '!has(self.chatTemplateFile) || !has(self.chatTemplate) || self.chatTemplate'
+                  - fieldPath: .tools
+                    message: 'has no effect with chatTemplate: false'
+                    rule: '!has(self.tools) || !has(self.chatTemplate) || self.chatTemplate'
+                  - fieldPath: .agent
+                    message: 'has no effect with chatTemplate: false'
+                    rule: '!has(self.agent) || !has(self.chatTemplate) || self.chatTemplate'
+                  - fieldPath: .dataset
+                    message: has no effect with atropos
+                    rule: '!has(self.dataset) || !has(self.atropos)'
+                  - fieldPath: .evalDataset
+                    message: has no effect with atropos
+                    rule: '!has(self.evalDataset) || !has(self.atropos)'
+                  - fieldPath: .rewards
+                    message: has no effect with atropos
+                    rule: '!has(self.rewards) || !has(self.atropos)'
+                  - fieldPath: .systemPrompt
+                    message: has no effect with atropos
+                    rule: '!has(self.systemPrompt) || !has(self.atropos)'
+                  - fieldPath: .promptTemplate
+                    message: has no effect with atropos
+                    rule: '!has(self.promptTemplate) || !has(self.atropos)'
+                  - fieldPath: .maxPromptTokens
+                    message: has no effect with atropos
+                    rule: '!has(self.maxPromptTokens) || !has(self.atropos)'
+                  - fieldPath: .stop
+                    message: has no effect with atropos
+                    rule: '!has(self.stop) || !has(self.atropos)'
+                  - fieldPath: .tools
+                    message: has no effect with atropos
+                    rule: '!has(self.tools) || !has(self.atropos)'
+                  - fieldPath: .agent
+                    message: has no effect with atropos
+                    rule: '!has(self.agent) || !has(self.atropos)'
+                  - fieldPath: .chatTemplateFile
+                    message: has no effect with atropos
+                    rule: '!has(self.chatTemplateFile) || !has(self.atropos)'
+                  - fieldPath: .dataset
+                    message: is required
+                    rule: has(self.dataset) || has(self.atropos)
+                  - fieldPath: .rewards
+                    message: is required
+                    rule: has(self.rewards) || has(self.agent) || has(self.atropos)
+                  - message: set at most one of tools and agent
+                    rule: '!has(self.tools) || !has(self.agent)'
                 maxItems: 32
                 minItems: 1
                 type: array
@@ -1978,7 +2517,8 @@ spec:
                     minimum: 2
                     type: integer
                   maxTokens:
-                    description: 'The longest completion, in tokens. Default: 512.'
+                    description: 'The longest completion, in tokens. With several turns it holds them all, and the
+                      replies between. Default: 512.'
                     maximum: 131072
                     minimum: 1
                     type: integer
@@ -1993,32 +2533,88 @@ spec:
               algorithm:
                 properties:
                   loss:
-                    description: 'How the clipped loss is averaged: over the batch''s tokens (`dapo`), over each
-                      completion and then over completions (`grpo`), or over completions times `maxTokens` (`dr_grpo`).
+                    description: 'The first four are PPO''s clipped loss, averaged in different ways. `cispo` caps
+                      the ratio instead of dropping the token, and `gspo` has one ratio for a whole completion.
                       Default: "dapo".'
                     enum:
                     - dapo
                     - grpo
                     - dr_grpo
+                    - bnpo
+                    - cispo
+                    - gspo
                     type: string
                   clip:
-                    description: 'The ratio of the trainer''s probability to the sampler''s is clipped to 1 plus
-                      or minus this. Default: 0.2.'
+                    description: 'The ratio of a token''s new probability to its old one is clipped below at 1 less
+                      this. Default: 0.2.'
                     exclusiveMaximum: true
                     exclusiveMinimum: true
                     type: number
                     minimum: 0
                     maximum: 1
+                  clipHigh:
+                    exclusiveMinimum: true
+                    type: number
+                    description: And above at 1 plus this. Unset, it is `clip`, or 4 for `cispo`.
+                    minimum: 0
+                  scaleRewards:
+                    description: 'Whose standard deviation divides the advantages. Default: "group".'
+                    enum:
+                    - group
+                    - batch
+                    - none
+                    type: string
+                  maskTruncated:
+                    description: 'Leaves completions that hit `maxTokens` out of the loss. Their rewards still count
+                      in the baseline. Default: false.'
+                    type: boolean
+                  refills:
+                    description: 'How often a group with equal rewards is replaced by one from another row before
+                      it is accepted. Default: 0.'
+                    maximum: 15
+                    minimum: 0
+                    type: integer
+                  importanceCorrection:
+                    description: 'How the gap between sampler and trainer is corrected. With `ratio` the old probability
+                      is the sampler''s. Otherwise it is the trainer''s, and the loss is weighted by the ratio of
+                      the two, as the name says. Default: "ratio".'
+                    enum:
+                    - ratio
+                    - none
+                    - token_truncate
+                    - token_mask
+                    - sequence_truncate
+                    - sequence_mask
+                    type: string
+                  importanceCap:
+                    description: 'A weight over this is cut to it (`truncate`) or set to 0 (`mask`). Default: 3.0.'
+                    minimum: 1
+                    type: number
+                  miniBatches:
+                    description: 'Parts that a batch''s groups are dealt into, with an optimizer update for each.
+                      Default: 1.'
+                    maximum: 4096
+                    minimum: 1
+                    type: integer
+                  epochs:
+                    description: 'Passes over those parts. Default: 1.'
+                    maximum: 64
+                    minimum: 1
+                    type: integer
                   klCoef:
-                    description: 'The weight of a KL term against the starting model. Default: 0.0.'
+                    description: 'The weight of a KL term against `model`, frozen. Default: 0.0.'
                     minimum: 0
                     type: number
+                  klCorrection:
+                    description: 'Weights each token''s KL estimate by its ratio, which makes the gradient unbiased.
+                      Default: true.'
+                    type: boolean
                 type: object
                 description: The loss.
               training:
                 properties:
                   steps:
-                    description: 'Optimizer steps in all. Raise it to train a run further. Default: 200.'
+                    description: 'Batches in all. Raise it to train a run further. Default: 200.'
                     maximum: 10000000
                     minimum: 1
                     type: integer
@@ -2028,17 +2624,30 @@ spec:
                     minimum: 1
                     type: integer
                   learningRate:
-                    description: 'Constant over the run. With `lora` the default is ten times as large. Default:
-                      1e-06.'
+                    description: 'Its peak. With `lora` the default is ten times as large. Default: 1e-06.'
                     exclusiveMinimum: true
                     maximum: 1
                     type: number
                     minimum: 0
-                  optimizer:
-                    description: 'Its state and the master weights are fp32. Default: "adamw".'
+                  warmupSteps:
+                    description: 'The learning rate rises from 0 over this many steps. Default: 0.'
+                    minimum: 0
+                    type: integer
+                  schedule:
+                    description: 'What it does then. `linear` and `cosine` reach 0 after `steps`, and stretch if
+                      that is raised. Default: "constant".'
+                    enum:
+                    - constant
+                    - linear
+                    - cosine
                     type: string
+                  optimizer:
+                    description: '`adamw_8bit` keeps Adam''s moments in 2 bytes a parameter instead of 8. Master
+                      weights are always fp32. Default: "adamw".'
                     enum:
                     - adamw
+                    - adamw_8bit
+                    type: string
                   lora:
                     properties:
                       rank:
@@ -2060,6 +2669,12 @@ spec:
                           head.
                     type: object
                     description: Trains an adapter, and leaves the model's own weights frozen. `{}` takes the defaults.
+                  startFrom:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: Another run's `checkpoints/step_N` folder, of the same model and `lora`. Only its
+                      weights are taken.
                   weightDecay:
                     description: 'AdamW''s decoupled weight decay. Default: 0.0.'
                     minimum: 0
@@ -2079,8 +2694,14 @@ spec:
                     maximum: 16
                     minimum: 0
                     type: integer
-                    description: The trainer's GPUs; 0 trains on the CPU. Unset, 1, or 0 under `grpo run` on a machine
-                      without one.
+                    description: The trainer's GPUs on each node; 0 trains on the CPU. Unset, 1, or 0 under `grpo
+                      run` on a machine without one.
+                  nodes:
+                    description: 'The trainer''s pods. The model is sharded over all their GPUs, and they share
+                      the outputs'' volume. Default: 1.'
+                    maximum: 64
+                    minimum: 1
+                    type: integer
                   microBatchTokens:
                     minimum: 1
                     type: integer
@@ -2144,12 +2765,52 @@ spec:
                     minimum: 1
                     type: integer
                   rewardTimeoutSeconds:
-                    description: 'How long one reward may take over one group before the run fails. Default: 300.0.'
+                    description: 'How long a reward may take over one group, or a tool or an agent over one call.
+                      Default: 300.0.'
                     exclusiveMinimum: true
                     type: number
                     minimum: 0
+                  rewardRetries:
+                    description: 'How often a reward is tried again after it raised, hung, crashed or returned nonsense.
+                      Default: 2.'
+                    maximum: 10
+                    minimum: 0
+                    type: integer
+                  onFault:
+                    description: 'What follows when those tries are spent: the run fails, or another row takes the
+                      group''s place. Default: "fail".'
+                    enum:
+                    - fail
+                    - drop
+                    type: string
+                  processes:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: The most processes in which a worker runs rewards and tools. Unset, one for each
+                      of its cores.
+                  packages:
+                    description: What your code imports beyond the image, as pip requirements. Each worker installs
+                      them as it starts.
+                    items:
+                      maxLength: 1024
+                      pattern: ^[A-Za-z0-9/]
+                      type: string
+                    maxItems: 64
+                    type: array
                 type: object
                 description: The workers that sample and score groups.
+              scorer:
+                properties:
+                  gpus:
+                    description: '1 gives the frozen models a GPU of their own. 0 shares the trainer''s device.
+                      Default: 0.'
+                    maximum: 1
+                    minimum: 0
+                    type: integer
+                type: object
+                description: The server for reward models and the KL term's reference. It starts only if the run
+                  has either.
               weightSync:
                 properties:
                   mode:
@@ -2189,8 +2850,62 @@ spec:
                       Default: 50.'
                     minimum: 1
                     type: integer
+                  samples:
+                    description: 'Completions for each held-out row. Default: 1.'
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  temperature:
+                    maximum: 10
+                    minimum: 0
+                    type: number
+                    description: 0 takes the likeliest token. Unset, that of `sampling`.
+                  maxTokens:
+                    maximum: 131072
+                    minimum: 1
+                    type: integer
+                    description: Unset, that of `sampling`.
+                  passAt:
+                    description: For each k here, the chance is reported that at least one of k completions passes.
+                    items:
+                      type: integer
+                    maxItems: 16
+                    type: array
+                  passReward:
+                    description: 'A completion passes with at least this reward. Default: 1.0.'
+                    type: number
+                  keepBest:
+                    description: 'Keeps the checkpoint with the best evaluation, and writes it to `best_model/`
+                      at the end. Default: false.'
+                    type: boolean
                 type: object
-                description: When the held-out rows are evaluated.
+                description: When and how the held-out rows are evaluated.
+              watchdog:
+                properties:
+                  silenceSeconds:
+                    description: 'A role that is not heard from for this long loses its leases, its traffic and
+                      its place in a sync. Default: 20.0.'
+                    minimum: 1
+                    type: number
+                  frozenSeconds:
+                    description: 'One that shows no sign of life for this long is killed and restarted. Default:
+                      300.'
+                    maximum: 86400
+                    minimum: 10
+                    type: integer
+                  stallSeconds:
+                    description: 'When nothing has progressed for this long, the role that the others wait for is
+                      restarted. Default: 1800.0.'
+                    minimum: 1
+                    type: number
+                  logprobGap:
+                    description: 'A larger mean gap between a sampler and the trainer on equal weights raises `SamplerDrift`.
+                      Default: 0.1.'
+                    exclusiveMinimum: true
+                    type: number
+                    minimum: 0
+                type: object
+                description: When a role counts as gone, stuck or wrong.
               checkSync:
                 properties:
                   rounds:
@@ -2220,11 +2935,16 @@ spec:
               message: leaves no room for a prompt beside sampling.maxTokens
               rule: '!(has(self.inference) && has(self.inference.maxModelLen)) || self.inference.maxModelLen > ((has(self.sampling)
                 && has(self.sampling.maxTokens)) ? self.sampling.maxTokens : 512)'
+            - fieldPath: .algorithm.miniBatches
+              message: must be at most training.promptsPerStep
+              rule: '((has(self.algorithm) && has(self.algorithm.miniBatches)) ? self.algorithm.miniBatches : 1)
+                <= ((has(self.training) && has(self.training.promptsPerStep)) ? self.training.promptsPerStep : 32)'
             - fieldPath: .inference.gpus
               message: must be at least 1 beside a trainer on several GPUs
               rule: '!((((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == 0 && ((has(self.training)
                 && has(self.training.gpus)) ? self.training.gpus : 1) > 0) && ((has(self.training) && has(self.training.gpus))
-                ? self.training.gpus : 1) > 1)'
+                ? self.training.gpus : 1) * ((has(self.training) && has(self.training.nodes)) ? self.training.nodes
+                : 1) > 1)'
             - fieldPath: .inference.gpus
               message: must be 0 beside a trainer on the CPU
               rule: '!(((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) > 0 && ((has(self.training)
@@ -2234,6 +2954,10 @@ spec:
               rule: '!((((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == 0 && ((has(self.training)
                 && has(self.training.gpus)) ? self.training.gpus : 1) > 0) && ((has(self.inference) && has(self.inference.replicas))
                 ? self.inference.replicas : 1) > 1)'
+            - fieldPath: .scorer.gpus
+              message: must be 0 beside a trainer on the CPU
+              rule: '!(((has(self.scorer) && has(self.scorer.gpus)) ? self.scorer.gpus : 0) > 0 && ((has(self.training)
+                && has(self.training.gpus)) ? self.training.gpus : 1) == 0)'
             - fieldPath: .inference.dataParallel
               message: needs inference.gpus of at least 1
               rule: '!(((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == 0 && ((has(self.inference)
@@ -2307,6 +3031,10 @@ spec:
               message: cannot change once the run exists
               rule: (has(self.model) && has(self.model.revision)) == (has(oldSelf.model) && has(oldSelf.model.revision))
                 && (!(has(self.model) && has(self.model.revision)) || self.model.revision == oldSelf.model.revision)
+            - fieldPath: .model.dtype
+              message: cannot change once the run exists
+              rule: '((has(self.model) && has(self.model.dtype)) ? self.model.dtype : ''auto'') == ((has(oldSelf.model)
+                && has(oldSelf.model.dtype)) ? oldSelf.model.dtype : ''auto'')'
             - fieldPath: .environments
               message: cannot change once the run exists
               rule: (has(self.environments)) == (has(oldSelf.environments)) && (!(has(self.environments)) || self.environments
@@ -2338,10 +3066,52 @@ spec:
               message: cannot change once the run exists
               rule: '((has(self.algorithm) && has(self.algorithm.clip)) ? self.algorithm.clip : 0.2) == ((has(oldSelf.algorithm)
                 && has(oldSelf.algorithm.clip)) ? oldSelf.algorithm.clip : 0.2)'
+            - fieldPath: .algorithm.clipHigh
+              message: cannot change once the run exists
+              rule: (has(self.algorithm) && has(self.algorithm.clipHigh)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.clipHigh))
+                && (!(has(self.algorithm) && has(self.algorithm.clipHigh)) || self.algorithm.clipHigh == oldSelf.algorithm.clipHigh)
+            - fieldPath: .algorithm.scaleRewards
+              message: cannot change once the run exists
+              rule: '((has(self.algorithm) && has(self.algorithm.scaleRewards)) ? self.algorithm.scaleRewards :
+                ''group'') == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.scaleRewards)) ? oldSelf.algorithm.scaleRewards
+                : ''group'')'
+            - fieldPath: .algorithm.maskTruncated
+              message: cannot change once the run exists
+              rule: '((has(self.algorithm) && has(self.algorithm.maskTruncated)) ? self.algorithm.maskTruncated
+                : false) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.maskTruncated)) ? oldSelf.algorithm.maskTruncated
+                : false)'
+            - fieldPath: .algorithm.refills
+              message: cannot change once the run exists
+              rule: '((has(self.algorithm) && has(self.algorithm.refills)) ? self.algorithm.refills : 0) == ((has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.refills)) ? oldSelf.algorithm.refills : 0)'
+            - fieldPath: .algorithm.importanceCorrection
+              message: cannot change once the run exists
+              rule: '((has(self.algorithm) && has(self.algorithm.importanceCorrection)) ? self.algorithm.importanceCorrection
+                : ''ratio'') == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.importanceCorrection)) ? oldSelf.algorithm.importanceCorrection
+                : ''ratio'')'
+            - fieldPath: .algorithm.importanceCap
+              message: cannot change once the run exists
+              rule: '((has(self.algorithm) && has(self.algorithm.importanceCap)) ? self.algorithm.importanceCap
+                : 3.0) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.importanceCap)) ? oldSelf.algorithm.importanceCap
+                : 3.0)'
+            - fieldPath: .algorithm.miniBatches
+              message: cannot change once the run exists
+              rule: '((has(self.algorithm) && has(self.algorithm.miniBatches)) ? self.algorithm.miniBatches : 1)
+                == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.miniBatches)) ? oldSelf.algorithm.miniBatches
+                : 1)'
+            - fieldPath: .algorithm.epochs
+              message: cannot change once the run exists
+              rule: '((has(self.algorithm) && has(self.algorithm.epochs)) ? self.algorithm.epochs : 1) == ((has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.epochs)) ? oldSelf.algorithm.epochs : 1)'
             - fieldPath: .algorithm.klCoef
               message: cannot change once the run exists
               rule: '((has(self.algorithm) && has(self.algorithm.klCoef)) ? self.algorithm.klCoef : 0.0) == ((has(oldSelf.algorithm)
                 && has(oldSelf.algorithm.klCoef)) ? oldSelf.algorithm.klCoef : 0.0)'
+            - fieldPath: .algorithm.klCorrection
+              message: cannot change once the run exists
+              rule: '((has(self.algorithm) && has(self.algorithm.klCorrection)) ? self.algorithm.klCorrection :
+                true) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.klCorrection)) ? oldSelf.algorithm.klCorrection
+                : true)'
             - fieldPath: .training.promptsPerStep
               message: cannot change once the run exists
               rule: '((has(self.training) && has(self.training.promptsPerStep)) ? self.training.promptsPerStep :
@@ -2352,6 +3122,14 @@ spec:
               rule: '((has(self.training) && has(self.training.learningRate)) ? self.training.learningRate : 1e-06)
                 == ((has(oldSelf.training) && has(oldSelf.training.learningRate)) ? oldSelf.training.learningRate
                 : 1e-06)'
+            - fieldPath: .training.warmupSteps
+              message: cannot change once the run exists
+              rule: '((has(self.training) && has(self.training.warmupSteps)) ? self.training.warmupSteps : 0) ==
+                ((has(oldSelf.training) && has(oldSelf.training.warmupSteps)) ? oldSelf.training.warmupSteps : 0)'
+            - fieldPath: .training.schedule
+              message: cannot change once the run exists
+              rule: '((has(self.training) && has(self.training.schedule)) ? self.training.schedule : ''constant'')
+                == ((has(oldSelf.training) && has(oldSelf.training.schedule)) ? oldSelf.training.schedule : ''constant'')'
             - fieldPath: .training.optimizer
               message: cannot change once the run exists
               rule: '((has(self.training) && has(self.training.optimizer)) ? self.training.optimizer : ''adamw'')
@@ -2360,6 +3138,10 @@ spec:
               message: cannot change once the run exists
               rule: (has(self.training) && has(self.training.lora)) == (has(oldSelf.training) && has(oldSelf.training.lora))
                 && (!(has(self.training) && has(self.training.lora)) || self.training.lora == oldSelf.training.lora)
+            - fieldPath: .training.startFrom
+              message: cannot change once the run exists
+              rule: (has(self.training) && has(self.training.startFrom)) == (has(oldSelf.training) && has(oldSelf.training.startFrom))
+                && (!(has(self.training) && has(self.training.startFrom)) || self.training.startFrom == oldSelf.training.startFrom)
             - fieldPath: .training.weightDecay
               message: cannot change once the run exists
               rule: '((has(self.training) && has(self.training.weightDecay)) ? self.training.weightDecay : 0.0)
@@ -2380,6 +3162,11 @@ spec:
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
                 false) || ((has(self.training) && has(self.training.gpus)) == (has(oldSelf.training) && has(oldSelf.training.gpus))
                 && (!(has(self.training) && has(self.training.gpus)) || self.training.gpus == oldSelf.training.gpus))'
+            - fieldPath: .training.nodes
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.training) && has(self.training.nodes)) ? self.training.nodes : 1) == ((has(oldSelf.training)
+                && has(oldSelf.training.nodes)) ? oldSelf.training.nodes : 1))'
             - fieldPath: .training.microBatchTokens
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
@@ -2443,6 +3230,31 @@ spec:
                 false) || (((has(self.env) && has(self.env.rewardTimeoutSeconds)) ? self.env.rewardTimeoutSeconds
                 : 300.0) == ((has(oldSelf.env) && has(oldSelf.env.rewardTimeoutSeconds)) ? oldSelf.env.rewardTimeoutSeconds
                 : 300.0))'
+            - fieldPath: .env.rewardRetries
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.env) && has(self.env.rewardRetries)) ? self.env.rewardRetries : 2) == ((has(oldSelf.env)
+                && has(oldSelf.env.rewardRetries)) ? oldSelf.env.rewardRetries : 2))'
+            - fieldPath: .env.onFault
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.env) && has(self.env.onFault)) ? self.env.onFault : ''fail'') == ((has(oldSelf.env)
+                && has(oldSelf.env.onFault)) ? oldSelf.env.onFault : ''fail''))'
+            - fieldPath: .env.processes
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || ((has(self.env) && has(self.env.processes)) == (has(oldSelf.env) && has(oldSelf.env.processes))
+                && (!(has(self.env) && has(self.env.processes)) || self.env.processes == oldSelf.env.processes))'
+            - fieldPath: .env.packages
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || ((has(self.env) && has(self.env.packages)) == (has(oldSelf.env) && has(oldSelf.env.packages))
+                && (!(has(self.env) && has(self.env.packages)) || self.env.packages == oldSelf.env.packages))'
+            - fieldPath: .scorer.gpus
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.scorer) && has(self.scorer.gpus)) ? self.scorer.gpus : 0) == ((has(oldSelf.scorer)
+                && has(oldSelf.scorer.gpus)) ? oldSelf.scorer.gpus : 0))'
             - fieldPath: .weightSync.mode
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
@@ -2471,6 +3283,61 @@ spec:
                 false) || (((has(self.evaluation) && has(self.evaluation.everySteps)) ? self.evaluation.everySteps
                 : 50) == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.everySteps)) ? oldSelf.evaluation.everySteps
                 : 50))'
+            - fieldPath: .evaluation.samples
+              message: cannot change once the run exists
+              rule: '((has(self.evaluation) && has(self.evaluation.samples)) ? self.evaluation.samples : 1) == ((has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.samples)) ? oldSelf.evaluation.samples : 1)'
+            - fieldPath: .evaluation.temperature
+              message: cannot change once the run exists
+              rule: (has(self.evaluation) && has(self.evaluation.temperature)) == (has(oldSelf.evaluation) && has(oldSelf.evaluation.temperature))
+                && (!(has(self.evaluation) && has(self.evaluation.temperature)) || self.evaluation.temperature ==
+                oldSelf.evaluation.temperature)
+            - fieldPath: .evaluation.maxTokens
+              message: cannot change once the run exists
+              rule: (has(self.evaluation) && has(self.evaluation.maxTokens)) == (has(oldSelf.evaluation) && has(oldSelf.evaluation.maxTokens))
+                && (!(has(self.evaluation) && has(self.evaluation.maxTokens)) || self.evaluation.maxTokens == oldSelf.evaluation.maxTokens)
+            - fieldPath: .evaluation.passAt
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || ((has(self.evaluation) && has(self.evaluation.passAt)) == (has(oldSelf.evaluation) &&
+                has(oldSelf.evaluation.passAt)) && (!(has(self.evaluation) && has(self.evaluation.passAt)) || self.evaluation.passAt
+                == oldSelf.evaluation.passAt))'
+            - fieldPath: .evaluation.passReward
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.evaluation) && has(self.evaluation.passReward)) ? self.evaluation.passReward
+                : 1.0) == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.passReward)) ? oldSelf.evaluation.passReward
+                : 1.0))'
+            - fieldPath: .evaluation.keepBest
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.evaluation) && has(self.evaluation.keepBest)) ? self.evaluation.keepBest :
+                false) == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.keepBest)) ? oldSelf.evaluation.keepBest
+                : false))'
+            - fieldPath: .watchdog.silenceSeconds
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.watchdog) && has(self.watchdog.silenceSeconds)) ? self.watchdog.silenceSeconds
+                : 20.0) == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.silenceSeconds)) ? oldSelf.watchdog.silenceSeconds
+                : 20.0))'
+            - fieldPath: .watchdog.frozenSeconds
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.watchdog) && has(self.watchdog.frozenSeconds)) ? self.watchdog.frozenSeconds
+                : 300) == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.frozenSeconds)) ? oldSelf.watchdog.frozenSeconds
+                : 300))'
+            - fieldPath: .watchdog.stallSeconds
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.watchdog) && has(self.watchdog.stallSeconds)) ? self.watchdog.stallSeconds
+                : 1800.0) == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.stallSeconds)) ? oldSelf.watchdog.stallSeconds
+                : 1800.0))'
+            - fieldPath: .watchdog.logprobGap
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.watchdog) && has(self.watchdog.logprobGap)) ? self.watchdog.logprobGap : 0.1)
+                == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.logprobGap)) ? oldSelf.watchdog.logprobGap :
+                0.1))'
             - fieldPath: .checkSync
               message: cannot change once the run exists
               rule: (has(self.checkSync)) == (has(oldSelf.checkSync)) && (!(has(self.checkSync)) || self.checkSync
@@ -2479,6 +3346,10 @@ spec:
               message: can only be raised
               rule: '((has(self.training) && has(self.training.steps)) ? self.training.steps : 200) >= ((has(oldSelf.training)
                 && has(oldSelf.training.steps)) ? oldSelf.training.steps : 200)'
+            - fieldPath: .training.nodes
+              message: the run's volume was made for one node; resume it as a new run on a ReadWriteMany claim
+              rule: '((has(self.training) && has(self.training.nodes)) ? self.training.nodes : 1) == 1 || ((has(oldSelf.training)
+                && has(oldSelf.training.nodes)) ? oldSelf.training.nodes : 1) > 1 || (has(self.storage) && has(self.storage.existingClaim))'
           status:
             properties:
               phase:
@@ -2502,6 +3373,28 @@ spec:
               evalAfter:
                 type: number
                 description: The same after it.
+              alarms:
+                items:
+                  properties:
+                    type:
+                      enum:
+                      - SamplerDrift
+                      - NotLearning
+                      type: string
+                    reason:
+                      pattern: ^[A-Za-z]{1,64}$
+                      type: string
+                    message:
+                      maxLength: 500
+                      type: string
+                  required:
+                  - type
+                  - reason
+                  - message
+                  type: object
+                maxItems: 8
+                type: array
+                description: What is wrong with a run that still goes on.
               state:
                 enum:
                 - Pending
@@ -2526,7 +3419,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Complete`, `Failed` or `Suspended`. The first two are final.'
+                      description: '`Complete` and `Failed`, which are final, `Suspended`, and the type of each
+                        alarm.'
                       type: string
                     status:
                       enum:

@@ -1,7 +1,15 @@
+import os
+
 import pytest
 import tiny_model
+import torch
+from groups import Maker
 from harness import Run
 from hypothesis import settings
+
+# Roles and tests share few cores, on which threads that spin for each other are slower than one.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -17,11 +25,25 @@ def start(tmp_path):
     """Starts runs, and ends any that the test leaves behind."""
     runs = []
 
-    def start(resource, *options, name="run", command="run"):
-        runs.append(Run(tmp_path / name, resource, *options, command=command))
+    def start(resource, *options, name="run", **more):
+        runs.append(Run(tmp_path / name, resource, *options, **more))
         return runs[-1]
 
     yield start
     for run in runs:
         run.process.kill()
         run.process.wait()
+
+
+@pytest.fixture
+def maker(model, tmp_path):
+    makers = []
+
+    def maker(source="", environment=None, model=model, **changes):
+        environment = {"rewards": [{"function": "r.py:f"}]} | (environment or {})
+        makers.append(Maker(model, tmp_path, source, environment, **changes))
+        return makers[-1]
+
+    yield maker
+    for each in makers:
+        each.workload.sandbox.close()

@@ -1,6 +1,8 @@
 """A tiny run that learns within a few steps, and the means to start it as a user would."""
 
+import contextlib
 import json
+import os
 import subprocess
 import sys
 import time
@@ -9,7 +11,10 @@ from pathlib import Path
 import psutil
 import yaml
 
-from grpo.rollout.messages import Group, Sample, Version
+from grpo.plan import plan
+from grpo.rollout.messages import Group, Inputs, Sample, Version
+from grpo.serving import serve_in_background
+from grpo.settings import LOOPBACK, Settings, listen
 from grpo.spec import parse_run
 
 ROOT = Path(__file__).parent.parent
@@ -74,6 +79,36 @@ def group(rewards=(0.0, 1.0), attempt=1, oldest=0, newest=None, row=0, lengths=N
     return Group(environment="digits", row=row, prompt="prompt", prompt_ids=list(prompt_ids), samples=samples)
 
 
+def inputs(digest="a", **changes):
+    usual = {
+        "max_model_len": 64,
+        "vocabulary": 47,
+        "eval_rows": 0,
+        "hashes": {"spec.data": digest},
+        "revisions": {},
+    }
+    return Inputs(**usual | changes)
+
+
+def settings(folder, **changes):
+    run = parse_run(document(**changes))
+    return Settings(run, plan(run.spec), folder, "", "secret", LOOPBACK, folder)
+
+
+def served(app):
+    """The address at which `app` now answers."""
+    listener = listen(LOOPBACK)
+    url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+    serve_in_background(app, listener)
+    return url
+
+
+def grpo(*arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "grpo", *map(str, arguments)], capture_output=True, text=True
+    )
+
+
 def until(condition, what, seconds=400):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -85,7 +120,7 @@ def until(condition, what, seconds=400):
 class Run:
     """`grpo run` on a file in `folder`."""
 
-    def __init__(self, folder, resource, *options, command="run"):
+    def __init__(self, folder, resource, *options, command="run", variables=None):
         folder.mkdir(exist_ok=True)
         self.output = folder / "out"
         self._console = folder / "console.txt"
@@ -101,7 +136,7 @@ class Run:
             *options,
         ]
         with self._console.open("w") as console:
-            self.process = subprocess.Popen(arguments, stdout=console, stderr=console)
+            self.process = subprocess.Popen(arguments, stdout=console, stderr=console, env=os.environ | (variables or {}))
 
     @property
     def printed(self):
@@ -127,9 +162,19 @@ class Run:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def roles(self, name):
+        found = []
+        for each in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.Error):
+                found += [each] if is_alive(each) and each.cmdline()[-2:] == ["role", name] else []
+        return found
+
     def role(self, name):
-        children = psutil.Process(self.process.pid).children()
-        return next(each for each in children if is_alive(each) and each.cmdline()[-2:] == ["role", name])
+        return self.roles(name)[0]
+
+    def log(self, name):
+        file = self.output / f"logs/{name}.log"
+        return file.read_text() if file.exists() else ""
 
     def listening_addresses(self):
         connections = [connection for each in self.descendants() for connection in each.net_connections()]

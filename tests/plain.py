@@ -4,26 +4,46 @@ import random
 
 import torch
 
+from grpo.plan import plan
+from grpo.pretrained import Pretrained
+from grpo.trainer.learner import Learner
 from grpo.trainer.packing import Episode
+from grpo.trainer.policy import Policy
+from grpo.trainer.ranks import Ranks
+
+CPU = torch.device("cpu")
 
 
-def logprobs(model, episodes, temperature):
+def policy(model):
+    return Policy(model, Ranks(model.device), model.dtype)
+
+
+def learner(model, spec):
+    return Learner(spec, plan(spec), Pretrained(str(model), None), Ranks(CPU))
+
+
+def logprobs(model, episodes):
     rows = []
     for each in episodes:
         ids = torch.tensor(each.prompt_ids + each.token_ids, device=model.device)
-        logits = model(ids[None]).logits[0, len(each.prompt_ids) - 1 : -1].float() / temperature
-        rows.append(logits.log_softmax(-1).gather(1, ids[len(each.prompt_ids) :, None])[:, 0])
+        logits = model(ids[None]).logits[0, len(each.prompt_ids) - 1 : -1].float() / each.temperature
+        values = logits.log_softmax(-1).gather(1, ids[len(each.prompt_ids) :, None])[:, 0]
+        rows.append(values[[not any(a <= at < b for a, b in each.observed) for at in range(len(values))]])
     return torch.cat(rows)
 
 
-def ragged_episodes(prompt_lengths, completion_lengths):
+def ragged_episodes(prompt_lengths, completion_lengths, temperature=1):
     generator = random.Random(0)
 
     def tokens(count):
         return [generator.randrange(47) for _ in range(count)]
 
     prompts = [tokens(length) for length in prompt_lengths]
-    return [Episode(prompt, tokens(n), [0.0] * n, 1.0, 1.0) for prompt in prompts for n in completion_lengths]
+    return [
+        Episode(prompt, tokens(n), [0.0] * n, 1.0, 1.0, temperature)
+        for prompt in prompts
+        for n in completion_lengths
+    ]
 
 
 def gradient(model, values):

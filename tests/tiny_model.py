@@ -5,7 +5,12 @@ import sys
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    PreTrainedTokenizerFast,
+)
 
 SPECIAL = ["<unk>", "<start>", "<end>"]
 CHARACTERS = string.ascii_lowercase + string.digits + " \n+-=?.,:"
@@ -15,8 +20,8 @@ TEMPLATE = (
 )
 
 
-def make_tokenizer():
-    vocabulary = {token: index for index, token in enumerate([*SPECIAL, *CHARACTERS])}
+def make_tokenizer(extra_characters=""):
+    vocabulary = {token: index for index, token in enumerate([*SPECIAL, *CHARACTERS, *extra_characters])}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
     tokenizer.decoder = decoders.Fuse()
@@ -48,8 +53,16 @@ def make_model(model_type="llama", seed=0, **changes):
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **settings | changes))
 
 
-def save(folder, model_type="llama", **changes):
-    make_model(model_type, **changes).save_pretrained(folder)
+def save(folder, model_type="llama", extra_characters="", **changes):
+    tokenizer = make_tokenizer(extra_characters)
+    make_model(model_type, **{"vocab_size": len(tokenizer)} | changes).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_classifier(folder):
+    config = make_model(num_labels=1).config
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
     make_tokenizer().save_pretrained(folder)
     return folder
 

@@ -7,6 +7,7 @@ can die between any two requests, and its successor reaches the same verdict.
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from grpo.plan import Role
 from grpo.spec.cluster import Lifecycle
 from grpo.spec.status import RunStatus, State
 from grpo_operator import failures, kueue, pod_state
@@ -127,8 +128,11 @@ def _describe(
     status: RunStatus, wanted: list[Object], current: list[Object], pods: list[Object]
 ) -> tuple[State, Cause]:
     ready = [pod for pod in current if pod_state.is_ready(pod)]
-    # With one replica of each role the run trains, whatever keeps the others.
+    # With one replica of each role and the whole trainer the run trains, whatever keeps the others.
     trains = set(map(pod_state.role_of, ready)) == set(map(pod_state.role_of, wanted))
+    trains &= {name_of(pod) for pod in wanted if pod_state.role_of(pod) == Role.TRAINER} <= set(
+        map(name_of, ready)
+    )
     for pod in current:
         if failure := failures.recorded(status, pod):
             return "Running" if trains else "Restarting", Cause(failure.reason, failure.message)

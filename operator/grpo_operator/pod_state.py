@@ -76,6 +76,8 @@ def why_it_exited(pod: Object) -> Cause:
         return Cause(
             "Crashed", f"{name} was told to stop, as happens when its startup or liveness probe fails"
         )
+    if ending.get("exitCode") == Exit.REGROUP:
+        return Cause("Disrupted", f"{name}: {last_line(pod)}")
     if ending.get("exitCode") == Exit.FATAL:
         return Cause("RoleFailed", f"{name}: {last_line(pod)}")
     return Cause(

@@ -10,6 +10,11 @@ from grpo.spec.status import Condition, Figures, RunStatus, State
 from grpo_operator.pod_state import Cause
 
 _CALM = ("Complete", "PodsStopping", "Queued", "Running", "Starting", "Suspended", "Suspending")
+_CONDITIONS = {
+    **dict.fromkeys(("Complete", "Failed", "Suspended"), Cause("Resumed", "the run was resumed")),
+    **dict.fromkeys(("SamplerDrift", "NotLearning"), Cause("Recovered", "the last steps were in order")),
+}
+"""With what each says once it no longer holds."""
 
 
 class Event(NamedTuple):
@@ -44,19 +49,23 @@ def add_figures(status: RunStatus, report: str | bytes) -> None:
 def update_conditions(status: RunStatus, generation: int, now: datetime) -> None:
     status.observed_generation = generation
     before = {condition.type: condition for condition in status.conditions}
+    causes: dict[str, Cause] = {
+        alarm.type: Cause(alarm.reason, alarm.message) for alarm in status.alarms or ()
+    }
+    causes[status.state or ""] = Cause(status.reason or "", status.message or "")
     status.conditions = []
-    for kind in ("Complete", "Failed", "Suspended"):
-        holds, old = status.state == kind, before.get(kind)
-        if holds or old:
+    for kind, ended in _CONDITIONS.items():
+        if kind in causes or kind in before:
+            reason, message = causes.get(kind, ended)
             condition = Condition(
                 type=kind,
-                status="True" if holds else "False",
-                reason=(status.reason or kind) if holds else "Resumed",
-                message=(status.message or "") if holds else "the run was resumed",
+                status="True" if kind in causes else "False",
+                reason=reason or kind,
+                message=message,
                 last_transition_time=now,
                 observed_generation=generation,
             )
-            if old and old.status == condition.status:
+            if (old := before.get(kind)) and old.status == condition.status:
                 condition.last_transition_time = old.last_transition_time
             status.conditions.append(condition)
 
@@ -66,5 +75,9 @@ def events_between(old: RunStatus, new: RunStatus) -> Iterator[Event]:
         yield Event("Normal", "Resumed", "the run was resumed")
     told = [Event("Warning", each.reason, each.message) for each in new.failures if each not in old.failures]
     yield from told
+    known = {alarm.reason for alarm in old.alarms or ()}
+    yield from (
+        Event("Warning", each.reason, each.message) for each in new.alarms or () if each.reason not in known
+    )
     if new.reason and new.reason != old.reason and all(event.reason != new.reason for event in told):
         yield Event("Normal" if new.reason in _CALM else "Warning", new.reason, new.message or "")

@@ -28,6 +28,9 @@ class Connection:
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self._headers.update(headers or {})
 
+    def close(self) -> None:
+        self._pool.close()
+
     def call(self, method: str, path: str, body: Any = None, *, timeout: float = 60) -> bytes:
         try:
             response = self._pool.urlopen(

@@ -5,15 +5,19 @@ import importlib.metadata
 import json
 import os
 import re
-from collections.abc import Iterator
+import shutil
+import time
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from pydantic import BaseModel
 
 from grpo.errors import FatalError, RunError
+from grpo.pretrained import POLICY
 from grpo.rollout.messages import Inputs
 from grpo.spec import EXPERIMENT_FIELDS, RunSpec, SpecError
+from grpo.spec.status import Alarm
 
 FORMAT = 1
 """Of `run.json`, `summary.json` and the JSONL files."""
@@ -38,20 +42,30 @@ class Outputs:
         self.checkpoints = folder / "checkpoints"
         self.final_model = folder / "final_model"
         self.final_adapter = folder / "final_adapter"
+        self.best_model = folder / "best_model"
+        self.state = folder / ".state"
+        """What `grpo run` keeps for its roles."""
+        self.access = self.state / "access.json"
+        """The address and the token of the rollout API, while `grpo run` runs."""
         self.logs = folder / "logs"
         self.summary = folder / "summary.json"
         self._record = folder / "run.json"
+        self._owner = folder / ".attempt"
+        self._attempt: int | None = None
 
-    def lock(self, name: str) -> IO[str]:
+    def lock(self, name: str, seconds: float = 0) -> IO[str]:
         """Held until the file is closed, or the process ends in whatever way."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        file = (self.folder / f".{name}.lock").open("w")
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            file.close()
-            raise RunError(f"another {name} is using {self.folder}") from None
-        return file
+        file, end = (self.folder / f".{name}.lock").open("w"), time.monotonic() + seconds
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return file
+            except BlockingIOError:
+                if time.monotonic() >= end:
+                    file.close()
+                    raise RunError(f"another {name} is using {self.folder}") from None
+                time.sleep(0.2)
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step_{step}"
@@ -70,8 +84,42 @@ class Outputs:
         except (KeyError, TypeError, ValueError):
             raise _foreign(self._record) from None
 
-    def write_record(self, record: Record) -> None:
+    def take_over(self, record: Record) -> None:
+        """From now on an earlier trainer, which the lock may have lost sight of, is refused its writes."""
+        self._attempt = record.attempt
+        write_atomically(self._owner, str(record.attempt))
         write_atomically(self._record, record.model_dump_json(indent=2))
+        self.summary.unlink(missing_ok=True)
+        for abandoned in (*self.folder.glob(".partial-*"), *self.checkpoints.glob(".partial-*")):
+            shutil.rmtree(abandoned, ignore_errors=True)
+
+    def require_own(self) -> None:
+        if self._attempt is not None and (owner := int(self._owner.read_text())) != self._attempt:
+            raise RunError(f"attempt {self._attempt} is over; {self.folder} belongs to attempt {owner}")
+
+    def begin(self, folder: Path) -> Path:
+        """A hidden folder to write in, which `complete` then puts in the place of `folder`."""
+        self.require_own()
+        partial = folder.with_name(f".partial-{self._attempt}-{folder.name}")
+        partial.mkdir(parents=True)
+        return partial
+
+    def complete(self, partial: Path, folder: Path) -> None:
+        for file in partial.glob("*.*"):
+            file.chmod(
+                partial.stat().st_mode & 0o666
+            )  # safetensors makes files that only their owner can read
+            flush(file)
+        flush(partial)
+        self.discard(folder)
+        partial.rename(folder)
+        flush(folder.parent)
+
+    def discard(self, folder: Path) -> None:
+        """Renamed first, so that a half-deleted folder never passes for a whole one."""
+        self.require_own()
+        if folder.exists():
+            shutil.rmtree(folder.rename(folder.with_name(f".partial-{self._attempt}-old-{folder.name}")))
 
     def check_resumable(self, spec: RunSpec, inputs: Inputs | None = None) -> Record | None:
         """The record of the run that a start here would resume, if any. Raises if it is another experiment."""
@@ -83,6 +131,7 @@ class Outputs:
                 self.checkpoints,
                 self.final_model,
                 self.final_adapter,
+                self.best_model,
                 *(self.folder / name for name in JOURNALS),
             ):
                 if path.exists():
@@ -115,7 +164,15 @@ class Outputs:
         samples = sum(row["samples"] for row in rows)
         return sum(row["reward"] * row["samples"] for row in rows) / samples if samples else None
 
-    def write_summary(self, status: Literal["Complete", "Failed"], message: str) -> None:
+    def best_step(self, among: Container[int]) -> int | None:
+        """The first of those with the best evaluation."""
+        steps = {row["step"] for row in self.rows(EVAL) if row["step"] in among and row["samples"]}
+        return max(sorted(steps), key=lambda step: self.eval_reward(step) or 0, default=None)
+
+    def write_summary(
+        self, status: Literal["Complete", "Failed"], message: str, alarms: Sequence[Alarm] = ()
+    ) -> None:
+        self.require_own()
         steps = max((row["step"] for row in self.rows(METRICS)), default=0)
         record = self.read_record()
         summary = {
@@ -125,8 +182,10 @@ class Outputs:
             "steps": steps,
             "eval_before": self.eval_reward(0),
             "eval_after": self.eval_reward(steps) if status == "Complete" else None,
+            "best_step": self.best_step(self.checkpoint_steps()) if self.best_model.exists() else None,
+            "warnings": [alarm.message for alarm in alarms],
             "versions": _versions(),
-            "model_revision": record.inputs.model_revision if record else None,
+            "model_revision": record.inputs.revisions.get(POLICY) if record else None,
             "input_hashes": record.inputs.hashes if record else {},
         }
         write_atomically(self.summary, json.dumps(summary, indent=2))

@@ -19,9 +19,10 @@ class Role(StrEnum):
     ENV = "env"
     INFERENCE = "inference"
     TRAINER = "trainer"
+    SCORER = "scorer"
 
 
-PORTS = {Role.ROLLOUT: 8000, Role.INFERENCE: 8001, Role.ENV: 8002, Role.TRAINER: 8003}
+PORTS = {Role.ROLLOUT: 8000, Role.INFERENCE: 8001, Role.ENV: 8002, Role.TRAINER: 8003, Role.SCORER: 8004}
 """Where each role serves on a cluster. `GET /health` there is the only route that needs no token."""
 
 GRACE_SECONDS = 120
@@ -33,10 +34,14 @@ class Variable(StrEnum):
     """The file that holds the `GRPORun`. A role reads it once, when it starts."""
     BASE = "GRPO_BASE"
     """The folder that the spec's relative paths start from, if not the one that holds `SPEC`."""
-    REVISION = "GRPO_REVISION"
-    """The model's commit on the hub, if the launcher knows the one that the run started with."""
+    REVISIONS = "GRPO_REVISIONS"
+    """The hub commits that the run started with, as JSON by field, if the launcher knows them."""
+    RANK = "GRPO_RANK"
+    """A trainer's rank; for a pod, that of its first. Unset, 0."""
+    CORES = "GRPO_CORES"
+    """How many cores the pod may use, if fewer than it sees."""
     ROLLOUT_URL = "GRPO_ROLLOUT_URL"
-    """The only address that a role is given: replicas announce theirs to the rollout API."""
+    """The only address that a role is given: the others announce theirs there."""
     TOKEN = "GRPO_TOKEN"
     """The run's bearer token."""
     HOST = "GRPO_HOST"
@@ -47,6 +52,8 @@ class Variable(StrEnum):
     """The trainer's folder for the run's outputs."""
     ERROR_FILE = "GRPO_ERROR_FILE"
     """Where a failing role writes why."""
+    PULSE = "GRPO_PULSE"
+    """A file that the role touches every second, for a supervisor to see that it is not frozen."""
     SOCKET = "GRPO_SOCKET"
     """A listening socket for the rollout API to serve on, as an inherited file descriptor."""
 
@@ -58,6 +65,8 @@ class Exit(IntEnum):
     """This or any unlisted code: a restart may help."""
     FATAL = 3
     """A restart cannot help: bad input, or a reward that fails."""
+    REGROUP = 4
+    """Another rank of the trainer has ended, and that end is the one that counts."""
     STOPPED = 143
     """Ended by SIGTERM; the trainer has written a checkpoint."""
 
@@ -65,11 +74,13 @@ class Exit(IntEnum):
 @dataclass(frozen=True)
 class Pod:
     name: str
-    """Unique within the run: `rollout`, `env-0`, `inference-0`, `trainer`."""
+    """Unique within the run: `rollout`, `env-0`, `inference-0`, `scorer`, `trainer`, `trainer-1`."""
     roles: tuple[Role, ...]
+    """A process each, so `trainer` is there once for each of its ranks."""
     gpus: int = 0
     storage: Literal["ledger", "outputs"] | None = None
     """The volume that must outlive the pod."""
+    first_rank: int = 0
 
     @property
     def ports(self) -> dict[Role, int]:
@@ -81,9 +92,14 @@ class Plan:
     pods: tuple[Pod, ...]
     engine: Engine
     sync_mode: SyncMode
+    dtype: Literal["bfloat16", "float32"]
     trainer_gpus: int
+    """On each node."""
+    trainer_ranks: int
     shares_gpu: bool
     """Whether inference runs on the trainer's GPU, in the trainer's pod."""
+    reference: Literal["scorer", "trainer"] | None
+    """Who computes the KL term's logprobs. The trainer can, by switching its adapter off."""
 
 
 def plan(spec: RunSpec) -> Plan:
@@ -97,10 +113,11 @@ def plan(spec: RunSpec) -> Plan:
 
     faults = {
         "spec.inference.gpus: must be at least 1 beside a trainer on several GPUs": (
-            shares_gpu and trainer_gpus > 1
+            shares_gpu and trainer_gpus * spec.training.nodes > 1
         ),
         "spec.inference.gpus: must be 0 beside a trainer on the CPU": inference.gpus > 0
         and trainer_gpus == 0,
+        "spec.scorer.gpus: must be 0 beside a trainer on the CPU": spec.scorer.gpus > 0 and trainer_gpus == 0,
         "spec.inference.replicas: only one replica can share the trainer's GPU; set inference.gpus": (
             shares_gpu and inference.replicas > 1
         ),
@@ -126,6 +143,25 @@ def plan(spec: RunSpec) -> Plan:
     if not shares_gpu:
         gpus = inference.gpus * inference.data_parallel
         pods += [Pod(f"inference-{index}", (Role.INFERENCE,), gpus) for index in range(inference.replicas)]
-    trainer_roles = (Role.TRAINER, Role.INFERENCE) if shares_gpu else (Role.TRAINER,)
-    pods.append(Pod("trainer", trainer_roles, trainer_gpus, "outputs"))
-    return Plan(tuple(pods), engine, mode, trainer_gpus, shares_gpu)
+    guests = [Role.INFERENCE] if shares_gpu else []
+    reference = _reference(spec)
+    if reference == "scorer" or spec.reward_models:
+        if trainer_gpus and not spec.scorer.gpus:
+            guests.insert(0, Role.SCORER)
+        else:
+            pods.append(Pod("scorer", (Role.SCORER,), spec.scorer.gpus))
+    ranks = (Role.TRAINER,) * max(trainer_gpus, 1)
+    pods.append(Pod("trainer", (*ranks, *guests), trainer_gpus, "outputs"))
+    pods += [
+        Pod(f"trainer-{node}", ranks, trainer_gpus, "outputs", node * len(ranks))
+        for node in range(1, spec.training.nodes)
+    ]
+    dtype = spec.model.dtype if spec.model.dtype != "auto" else "bfloat16" if trainer_gpus else "float32"
+    world = len(ranks) * spec.training.nodes
+    return Plan(tuple(pods), engine, mode, dtype, trainer_gpus, world, shares_gpu, reference)
+
+
+def _reference(spec: RunSpec) -> Literal["scorer", "trainer"] | None:
+    if not spec.algorithm.kl_coef:
+        return None
+    return "trainer" if spec.training.lora and not spec.scorer.gpus else "scorer"

@@ -1,9 +1,15 @@
-"""Where a run's model comes from."""
+"""Where a run's models come from."""
 
+import os
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from grpo.spec import RunSpec, SpecError
+
+POLICY = "spec.model.name"
 
 
 @dataclass(frozen=True)
@@ -13,11 +19,39 @@ class Pretrained:
     revision: str | None
 
 
-def locate_model(spec: RunSpec, base: Path, revision: str | None = None) -> Pretrained:
-    name = spec.model.name
+def locate(name: str, field: str, base: Path, revision: str | None) -> Pretrained:
     folder = base / Path(name).expanduser()
     if folder.is_dir():
         return Pretrained(str(folder.resolve()), None)
     if name.startswith((".", "/", "~")):
-        raise SpecError(f"spec.model.name: there is no folder {folder}")
-    return Pretrained(name, revision or spec.model.revision)
+        raise SpecError(f"{field}: there is no folder {folder}")
+    return Pretrained(name, revision)
+
+
+def locate_model(spec: RunSpec, base: Path, revisions: Mapping[str, str]) -> Pretrained:
+    return locate(spec.model.name, POLICY, base, revisions.get(POLICY, spec.model.revision))
+
+
+def read_config(source: Pretrained, field: str) -> Any:
+    # Importing transformers takes seconds, which the checks that come before this need not wait for.
+    from transformers import AutoConfig
+
+    try:
+        config = AutoConfig.from_pretrained(source.name, revision=source.revision, trust_remote_code=False)
+    except Exception as error:
+        raise cannot_load(source, field, error) from None
+    folder = Path(source.name)
+    if folder.is_absolute() and not any(folder.glob("*.safetensors")):
+        raise SpecError(f"{field}: {folder} holds no weights in safetensors files")
+    return config
+
+
+def cannot_load(source: Pretrained, field: str, error: Exception) -> SpecError:
+    reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return SpecError(f"{field}: cannot load {source.name}: {reason}")
+
+
+def hide_torch() -> None:
+    """For a process that needs only tokenizers. transformers would import PyTorch, for seconds, if it found it."""
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")

@@ -1,46 +1,50 @@
 """Runs one role as this process, and tells the launcher how it ended."""
 
+import errno
 import importlib
 import logging
 import os
 import signal
-import sys
+import threading
+import time
 from pathlib import Path
 from typing import NoReturn
 
 from grpo.errors import FatalError, RunError
-from grpo.limits import check_supported
+from grpo.exits import leave
 from grpo.outputs import Outputs
 from grpo.plan import Exit, Role, Variable
+from grpo.pretrained import hide_torch
+from grpo.rollout.client import RolloutClient
+from grpo.rollout.heartbeat import Heartbeat
 from grpo.serving import new_app, serve_in_background
-from grpo.settings import read_settings, variable
+from grpo.settings import Settings, own_rank, read_settings, variable
 from grpo.spec import SpecError
 from grpo.waiting import Stopped
 
 MODULES = {
-    Role.ROLLOUT: "grpo.rollout.server",
+    Role.ROLLOUT: "grpo.api",
     Role.ENV: "grpo.env.worker",
     Role.INFERENCE: "grpo.inference.replica",
     Role.TRAINER: "grpo.trainer.role",
+    Role.SCORER: "grpo.scorer.server",
 }
 
 log = logging.getLogger(__name__)
 
 
 def run_role(role: Role) -> NoReturn:
-    logging.basicConfig(format=f"%(asctime)s {role} %(levelname)s %(message)s")
+    rank = own_rank() if role == Role.TRAINER else 0
+    name = f"{role}-{rank}" if rank else role
+    logging.basicConfig(format=f"%(asctime)s {name} %(levelname)s %(message)s")
     logging.getLogger("grpo").setLevel(logging.INFO)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # A container's first process gets no default action for a signal.
     signal.signal(signal.SIGTERM, lambda *_: leave(Exit.STOPPED))
     try:
         if role == Role.TRAINER and Variable.HOST in os.environ:
-            _keep_log(Outputs(Path(variable(Variable.OUTPUT))).logs / f"{role}.log")
-        settings = read_settings()
-        check_supported(settings.spec)
-        if role in (Role.ENV, Role.TRAINER):
-            serve_in_background(new_app(role), settings.listen(role))
-        leave(Exit.DONE, importlib.import_module(MODULES[role]).main(settings) or "")
+            _keep_log(Outputs(Path(variable(Variable.OUTPUT))).logs / f"{name}.log")
+        leave(Exit.DONE, _run(role, rank, read_settings()) or "")
     except Stopped:
         leave(Exit.STOPPED)
     except (SpecError, RunError) as error:
@@ -48,7 +52,30 @@ def run_role(role: Role) -> NoReturn:
         leave(Exit.FATAL if isinstance(error, SpecError | FatalError) else Exit.CRASHED, str(error))
     except Exception as error:
         log.exception("crashed")
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            leave(Exit.FATAL, f"the disk is full; make room and resume the run ({error})")
         leave(Exit.CRASHED, f"{type(error).__name__}: {error}")
+
+
+def _run(role: Role, rank: int, settings: Settings) -> str | None:
+    if pulse := os.environ.get(Variable.PULSE):
+        threading.Thread(target=_pulse, args=(Path(pulse),), daemon=True).start()
+    if role in (Role.ROLLOUT, Role.ENV):
+        hide_torch()
+    if role == Role.ROLLOUT:
+        return importlib.import_module(MODULES[role]).main(settings)
+    if role == Role.ENV or (role == Role.TRAINER and rank % max(settings.plan.trainer_gpus, 1) == 0):
+        serve_in_background(new_app(role), settings.listen(role))
+    rollout = RolloutClient(settings.rollout_url, settings.token)
+    heartbeat = Heartbeat(rollout, role, settings.spec.watchdog.silence_seconds, rank)
+    heartbeat.start()
+    return importlib.import_module(MODULES[role]).main(settings, rollout, heartbeat)
+
+
+def _pulse(file: Path) -> NoReturn:
+    while True:
+        file.touch()
+        time.sleep(1)
 
 
 def _keep_log(file: Path) -> None:
@@ -57,11 +84,3 @@ def _keep_log(file: Path) -> None:
     handler = logging.FileHandler(file, encoding="utf-8")
     handler.setFormatter(logging.root.handlers[0].formatter)
     logging.root.addHandler(handler)
-
-
-def leave(code: int, message: str = "") -> NoReturn:
-    """At once: threads may be blocked in a transfer or a reward, and the launcher ends any children."""
-    if message and (file := os.environ.get(Variable.ERROR_FILE)):
-        Path(file).write_text("; ".join(message.splitlines())[:2000], encoding="utf-8", errors="replace")
-    sys.stdout.flush()
-    os._exit(code)

@@ -5,7 +5,8 @@ import socket
 import threading
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -20,6 +21,12 @@ def new_app(title: str) -> FastAPI:
     @app.get("/health")
     async def health() -> None:
         """Answers whenever the role is up."""
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        # FastAPI's own answer repeats the input, which may be huge or hold a NaN.
+        first = error.errors()[0]
+        return refusal(422, f"{'.'.join(map(str, first['loc'])):.300}: {first['msg']}")
 
     return app
 
@@ -41,7 +48,7 @@ def serve_in_background(app: ASGIApp, listener: socket.socket) -> None:
 
 
 def refusal(status: int, detail: str) -> JSONResponse:
-    return JSONResponse({"detail": detail}, status)
+    return JSONResponse({"detail": detail.encode(errors="backslashreplace").decode()}, status)
 
 
 class TokenGuard:

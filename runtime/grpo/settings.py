@@ -53,6 +53,10 @@ def own_host() -> str:
     return os.environ.get(Variable.HOST, LOOPBACK)
 
 
+def own_rank() -> int:
+    return int(os.environ.get(Variable.RANK, 0))
+
+
 def bind(host: str, port: int = 0) -> socket.socket:
     bound = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -3,14 +3,16 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from concurrent.futures import Future
+from typing import TypeVar
 
 from grpo.errors import RunError
+from grpo.spec import RunSpec
 
 PATIENCE_SECONDS = 1800
 """How long one role waits for another, which may have to be scheduled and load a large model."""
 
-BEAT_SECONDS = 2.0
+T = TypeVar("T")
 
 stop_requested = threading.Event()
 
@@ -24,9 +26,14 @@ def check_stop() -> None:
         raise Stopped
 
 
+def patience(spec: RunSpec) -> float:
+    """For a wait on work in progress. The watchdog comes first, since it finds the role to blame."""
+    return max(PATIENCE_SECONDS, 3 * spec.watchdog.stall_seconds)
+
+
 class Deadline:
-    def __init__(self, what: str, seconds: float = PATIENCE_SECONDS) -> None:
-        self._what, self._seconds = what, seconds
+    def __init__(self, what: str, seconds: float = PATIENCE_SECONDS, heeds_stop: bool = True) -> None:
+        self._what, self._seconds, self._heeds_stop = what, seconds, heeds_stop
         self.reset()
 
     def reset(self) -> None:
@@ -36,11 +43,21 @@ class Deadline:
         """Call between tries."""
         if time.monotonic() > self._end:
             raise RunError(f"waited {self._seconds:g} s for {self._what}")
+        if not self._heeds_stop:
+            return time.sleep(pause)
         stop_requested.wait(pause)
         check_stop()
 
 
-def beat_forever(beat: Callable[[], None]) -> NoReturn:
-    while True:
-        beat()
-        time.sleep(BEAT_SECONDS)
+def in_thread(call: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's, the thread can be left behind: the process does not wait for it."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -7,7 +7,6 @@ import torch
 from harness import all_end, document, merged
 
 from grpo.trainer.packing import pack
-from grpo.trainer.policy import Policy
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -16,12 +15,12 @@ SHAPE = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
 
 @pytest.mark.parametrize(("model_type", "changes"), [("qwen2", {}), ("mistral", {"sliding_window": 40})])
 def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
-    episodes = plain.ragged_episodes([1, 150, 33], [1, 200, 17])
+    episodes = plain.ragged_episodes([1, 150, 33], [1, 200, 17], 0.7)
     reference = tiny_model.make_model(model_type, **SHAPE, **changes).cuda()
-    expected = plain.logprobs(reference, episodes, 0.7)
-    policy = Policy(tiny_model.make_model(model_type, **SHAPE, **changes).cuda().bfloat16(), 0.7)
+    expected = plain.logprobs(reference, episodes)
+    policy = plain.policy(tiny_model.make_model(model_type, **SHAPE, **changes).cuda().bfloat16())
     policy.compile()
-    actual = policy.logprobs(pack(episodes, policy.device))
+    actual = policy.logprobs(pack(episodes, policy.model.device))
     assert (actual - expected).abs().max() < 0.05
     assert (
         plain.relative_error(plain.gradient(policy.model, actual), plain.gradient(reference, expected)) < 0.03

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 import yaml
-from harness import REWARDS, Run, all_end, document, until
+from harness import REWARDS, Run, all_end, document, grpo, until
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -171,12 +171,6 @@ def test_two_runs_share_a_machine_while_one_fails(start, model):
     assert stale.summary()["eval_after"] is None
 
 
-def grpo(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "grpo", *map(str, arguments)], capture_output=True, text=True
-    )
-
-
 @pytest.mark.parametrize(
     ("option", "message"),
     [
@@ -201,5 +195,5 @@ def test_validate_shows_prompts(model, tmp_path):
 
 
 def test_the_rollout_api_and_the_commands_start_without_torch():
-    code = "import sys, grpo.cli.main, grpo.roles, grpo.rollout.server; sys.exit('torch' in sys.modules)"
+    code = "import sys, grpo.cli.main, grpo.roles, grpo.api; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,8 +4,10 @@ import pytest
 from harness import group
 
 from grpo.errors import FatalError
-from grpo.rollout.ledger import LEASE_SECONDS, Conflict, Ledger
+from grpo.rollout.ledger import Conflict, Ledger
 from grpo.rollout.messages import AttemptRequest, Group, Publication, Schedule, Version
+
+LEASE_SECONDS = 20
 
 
 def begin(ledger, step=0, staleness=1, after=0):
@@ -29,7 +31,7 @@ def rows(ledger, step):
 
 @pytest.fixture
 def ledger(tmp_path):
-    return Ledger(tmp_path / "ledger")
+    return Ledger(tmp_path / "ledger", LEASE_SECONDS)
 
 
 @pytest.mark.parametrize(("staleness", "steps"), [(0, {1}), (1, {1, 2}), (9, {1, 2, 3, 4, 5})])
@@ -54,7 +56,7 @@ def test_the_first_group_stands_and_outlives_the_process(ledger, tmp_path):
     first, second = ledger.lease(2, now=0)
     for task, row in [(second, 2), (first, 1), (first, 9)]:
         ledger.submit(task, group(row=row))
-    reopened = Ledger(tmp_path / "ledger")
+    reopened = Ledger(tmp_path / "ledger", LEASE_SECONDS)
     assert (reopened.unsettled(1, "train", 1), rows(reopened, 1)) == (0, [1, 2])
     assert keys(reopened.lease(9, now=99)) == [(2, 0), (2, 1)]
 
@@ -129,4 +131,4 @@ def test_a_commit_frees_its_groups(ledger):
 def test_a_later_format_is_refused(tmp_path):
     sqlite3.connect(tmp_path / "ledger").execute("PRAGMA user_version = 99")
     with pytest.raises(FatalError, match="format 99"):
-        Ledger(tmp_path / "ledger")
+        Ledger(tmp_path / "ledger", LEASE_SECONDS)

@@ -1,117 +1,270 @@
-import harness
-import pytest
+import http.server
+import json
+import threading
+import time
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
-from grpo.env import builtin
-from grpo.env.datasets import Row
-from grpo.env.files import Files
-from grpo.env.groups import GroupMaker
-from grpo.env.rewards import Call, TrainerState, find_reward
-from grpo.env.scoring import Scorer
-from grpo.env.workload import load_workload
-from grpo.errors import FatalError
-from grpo.rollout.messages import Completion, Task, Version
-from grpo.spec.environment import Reward
+import pytest
+import tiny_model
+import torch
+from harness import jsonl, served
+from transformers import AutoModelForSequenceClassification
+
+from grpo.env.groups import PersistentFault
+from grpo.pretrained import Pretrained
+from grpo.scorer import server
+from grpo.scorer.client import ScorerClient
+from grpo.spec import SpecError
 
 CHAT = [{"role": "user", "content": "hi"}]
 
 
-@pytest.fixture
-def function(tmp_path):
-    def function(source, **settings):
-        files = Files({"r.py": source, "neighbour.py": "VALUE = 7"}, tmp_path, tmp_path)
-        return find_reward(Reward(function="r.py:f", **settings), "spec.reward", files)
-
-    return function
+def one_row(prompt="hi", **columns):
+    return {
+        name: jsonl([{"prompt": prompt, "answer": "4", **columns}]) for name in ("train.jsonl", "test.jsonl")
+    }
 
 
-def call(prompt="hi"):
-    return Call(Row(1, prompt, {"topic": "t", "solution": 4}), ["a", "b"], [[1], [2, 3]], TrainerState(5, 9))
-
-
-@pytest.mark.parametrize(
-    ("completion", "solution", "expected"),
-    [
-        ("So she makes $18.", "She sells 16 - 3 - 4 = <<16-3-4=9>>9 eggs.\n#### 18", 1),
-        ("She has 9 left", "She sells 9 eggs.\n#### 18", 0),
-        ("The answer is 1200", "#### 1,200", 1),
-        ("7 + 8 = 15", 15, 1),
-        ("It is -3", -3, 1),
-        ("\\boxed{0.5}", "\\frac{1}{2}", 1),
-        ("\\boxed{2}", "2\\sqrt{3}", 0),
-        ("\\boxed{2\\sqrt{3}}", "Hence $\\boxed{\\sqrt{12}}$.", 1),
-        ("12", "The answer is 12.", 1),
-        ("18", "$18", 1),
-        ("no idea", 4, 0),
-        ("4", None, None),
-        ("4", "", None),
-    ],
-)
-def test_math(completion, solution, expected):
-    assert builtin.math([completion], [solution]) == [expected]
-
-
-def test_a_function_gets_trls_arguments(function):
+def test_a_function_gets_trls_arguments(maker):
     source = """
 from neighbour import VALUE
 
 def f(prompts, completions, completion_ids, trainer_state, log_metric, log_extra, topic, solution):
-    assert (prompts, completions, completion_ids) == (["hi"] * 2, ["a", "b"], [[1], [2, 3]])
-    assert (topic, solution, trainer_state.global_step) == (["t"] * 2, [4] * 2, 5)
+    assert (prompts, completions, completion_ids) == (["hi"] * 2, ["a", "b"], [[3, 2], [4, 2]])
+    assert (topic, solution, trainer_state.global_step) == (["t"] * 2, ["4"] * 2, 5)
     log_metric("seen", 2)
     log_extra("note", ["x", 1])
     return [VALUE, None]
 """
-    scores = function(source).score(call())
-    assert (scores.values, scores.metrics, scores.extra) == ([7, None], {"seen": 2}, {"note": ["x", "1"]})
+    group = maker(source, files=one_row(topic="t")).make()
+    assert [(each.reward, each.extra) for each in group.samples] == [
+        (7, {"note": "x"}),
+        (None, {"note": "1"}),
+    ]
+    assert group.metrics == {"seen": 2}
 
 
 @pytest.mark.parametrize(
     ("prompt", "form", "messages"),
     [("hi", "auto", False), (CHAT, "auto", True), (CHAT, "text", False), ("hi", "messages", True)],
 )
-def test_the_form_of_prompts_and_completions(function, prompt, form, messages):
+def test_the_form_of_prompts_and_completions(maker, prompt, form, messages):
     expected = (CHAT, [{"role": "assistant", "content": "a"}]) if messages else ("hi", "a")
     source = (
         f"async def f(prompts, completions, **_): return [(prompts[0], completions[0]) == {expected!r}] * 2"
     )
-    assert function(source, input=form).score(call(prompt)).values == [1, 1]
+    assert maker(
+        source, {"rewards": [{"function": "r.py:f", "input": form}]}, files=one_row(prompt)
+    ).rewards() == [1, 1]
+
+
+def test_a_sample_keeps_its_token_ids_and_gets_the_weighted_sum(maker):
+    source = "def f(**_): return [1, 2]\ndef g(**_): return [4, None]"
+    rewards = [
+        {"function": "r.py:f"},
+        {"function": "r.py:g", "weight": 0.5, "name": "half"},
+        {"builtin": "length"},
+    ]
+    # Special tokens vanish from the text, so encoding it again could not give these ids back.
+    first, second = maker(source, {"rewards": rewards}).make([3, 1, 4, 2]).samples
+    assert (first.reward, second.reward, first.rewards) == (2.98, 1.98, {"f": 1, "half": 4, "length": -0.02})
+    assert (first.text, first.token_ids) == ("ab", [3, 1, 4, 2])
+
+
+def test_trls_stock_rewards_run_unchanged(maker):
+    rewards = [
+        {"function": "trl.rewards:accuracy_reward"},
+        {"function": "trl.rewards:think_format_reward"},
+        {
+            "function": "trl.rewards:get_soft_overlong_punishment",
+            "args": {"max_completion_len": 4, "soft_punish_cache": 4},
+        },
+    ]
+    made = maker("", {"rewards": rewards}, files=one_row(), env={"processes": 1})
+    made.workload.tokenizer.decode = lambda _: "<think>hm</think>\\boxed{4}"
+    assert list(made.make().samples[0].rewards.values()) == [1, 1, -0.5]
 
 
 @pytest.mark.parametrize(
-    ("result", "message"),
+    ("body", "message"),
     [
-        ("1 / 0", "raised ZeroDivisionError: division by zero (r.py line 1)"),
-        ("1.0", "returned 1.0, not a list"),
-        ("['1', '2']", "not a list of numbers"),
-        ("[1]", "returned 1 values for 2 completions"),
-        ("[1, 1e999]", "infinite"),
+        ("1 / 0", "raised ZeroDivisionError: division by zero (r.py line 2)"),
+        ("sys.exit(0)", "raised SystemExit"),
+        ("return 1.0", "returned 1.0, not a list"),
+        ("return ['1', '2']", "returned ['1', '2'], not a list of numbers"),
+        ("return [1]", "returned 1 values for 2 completions"),
+        ("return [1, 1e999]", "returned inf"),
+        ("os._exit(1)", "lost its process"),
+        ("9 ** 9 ** 99", "took over 2 s"),
     ],
 )
-def test_a_bad_result_is_refused(function, result, message):
-    with pytest.raises(FatalError) as error:
-        function(f"def f(**_): return {result}").score(call())
-    assert message in str(error.value)
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_persistent_fault_is_named_with_its_row(maker, kind, body, message):
+    made = maker(f"import os, sys\n{kind} f(**_): {body}", files=one_row(), env={"rewardTimeoutSeconds": 2})
+    with pytest.raises(PersistentFault) as error:
+        made.make()
+    assert f"rewards[0].function: on train.jsonl line 1, the reward f {message}" in str(error.value)
+
+
+def test_a_passing_fault_is_tried_again_on_untouched_arguments(maker, tmp_path):
+    source = f"""
+import os, pathlib, time
+def f(completions, **_):
+    marks = pathlib.Path({str(tmp_path / "marks")!r})
+    marks.write_text(tries := marks.read_text() + "x")
+    if tries == "x": os._exit(1)
+    if tries == "xx": completions.clear(); raise OSError
+    return [len(completions)] * 2
+"""
+    (tmp_path / "marks").touch()
+    assert maker(source, env={"rewardRetries": 2}).rewards() == [2, 2]
+
+
+def test_an_evaluation_can_go_without_a_faulty_row(maker):
+    made = maker(
+        "def f(**_): 1 / 0",
+        env={"onFault": "drop"},
+        evaluation={"samples": 2, "temperature": 0.3, "maxTokens": 5},
+    )
+    assert [each.reward for each in made.make(kind="eval").samples] == [None, None]
+    assert (made.requests[0].temperature, made.requests[0].max_tokens) == (0.3, 5)
+
+
+MEETING = """
+import os, pathlib, time, uuid
+
+def arrived(count):
+    return len(list(pathlib.Path({folder!r}).iterdir())) >= count
+
+def meet(count):
+    pathlib.Path({folder!r}, uuid.uuid4().hex).touch()
+    while not arrived(count):
+        time.sleep(0.01)
+"""
+"""Calls that wait for each other end only if they run at the same time."""
+
+
+@pytest.fixture
+def meeting(tmp_path):
+    (tmp_path / "meeting").mkdir()
+    return MEETING.format(folder=str(tmp_path / "meeting"))
+
+
+def at_once(count, call):
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(lambda _: call(), range(count)))
+
+
+def test_plain_rewards_use_all_the_processes_given(maker, meeting):
+    made = maker(meeting + "def f(**_): meet(3); return [os.getpid()] * 2", env={"processes": 3})
+    assert len({first for first, _ in at_once(6, made.rewards)}) == 3
+
+
+def test_async_rewards_wait_side_by_side_in_one_process(maker, meeting):
+    source = "import asyncio\nasync def f(**_): await asyncio.to_thread(meet, 20); return [1, 1]"
+    assert at_once(20, maker(meeting + source, env={"processes": 1}).rewards) == [[1, 1]] * 20
+
+
+def test_rewards_and_the_reference_are_computed_at_the_same_time(maker, meeting):
+    def reference(prompt_ids, completions):
+        exec(meeting + "meet(3)", {})
+        return [[-2.0] * each.written for each in completions]
+
+    rewards = [{"function": "r.py:f"}] * 2
+    made = maker(
+        meeting + "def f(**_): meet(3); return [1, 2]", {"rewards": rewards}, algorithm={"klCoef": 0.1}
+    )
+    sample = made.make(scorer=SimpleNamespace(reference=reference)).samples[1]
+    assert (sample.rewards, sample.reference_logprobs) == ({"f": 2, "f[1]": 2}, [-2, -2])
+
+
+def test_declared_packages_are_installed_for_rewards_alone(maker, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    with zipfile.ZipFile(tmp_path / "grader-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("grader.py", "def grade(completions): return [5] * len(completions)")
+        wheel.writestr(
+            "grader-1.0.dist-info/METADATA",
+            "Metadata-Version: 2.1\nName: grader\nVersion: 1.0\nRequires-Dist: torch\n",
+        )
+        wheel.writestr(
+            "grader-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr("grader-1.0.dist-info/RECORD", "")
+    assert maker("", {"rewards": [{"function": "grader:grade"}]}, env={"packages": ["grader"]}).rewards() == [
+        5,
+        5,
+    ]
+    assert {each.name for each in (tmp_path / "packages").iterdir()} == {"grader.py", "grader-1.0.dist-info"}
+    with pytest.raises(SpecError, match=r"^spec\.env\.packages: .*grader==2"):
+        maker(env={"packages": ["grader==2"]})
+
+
+class Service(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        right = [
+            float(text == "a" and self.headers["Authorization"] == "Bearer key")
+            for text in body["completions"]
+        ]
+        answers = {"/list": right, "/named": {"rewards": right}, "/short": [1], "/huge": [0] * 10**6}
+        time.sleep(5 * (self.path == "/slow"))
+        self.send_response(200 if self.path in answers and body["solution"] == ["4", "4"] else 500)
+        self.end_headers()
+        self.wfile.write(json.dumps(answers.get(self.path)).encode())
 
 
 @pytest.mark.parametrize(
-    ("body", "timeout", "message"),
-    [("time.sleep(4)", 1, "took over 1 s"), ("os._exit(1)", 60, "lost its process")],
+    ("path", "fault"),
+    [
+        ("list", None),
+        ("named", None),
+        ("short", "1 values"),
+        ("huge", "more than"),
+        ("slow", "took over"),
+        ("no", "500"),
+    ],
 )
-def test_a_reward_that_hangs_or_dies_is_named_with_its_row(function, body, timeout, message):
-    with pytest.raises(FatalError, match=f"spec.reward.function: on a.jsonl line 3, the reward f {message}"):
-        Scorer(timeout).score(function(f"import os, time\ndef f(**_): {body}"), call(), "a.jsonl line 3")
+def test_a_service(maker, monkeypatch, path, fault):
+    monkeypatch.setenv("KEY", "key\n")
+    service = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Service)
+    threading.Thread(target=service.serve_forever, daemon=True).start()
+    reward = {"url": f"http://127.0.0.1:{service.server_port}/{path}", "args": {"tokenVariable": "KEY"}}
+    made = maker("", {"rewards": [reward]}, files=one_row(), env={"rewardTimeoutSeconds": 2})
+    if fault:
+        with pytest.raises(
+            PersistentFault, match=rf"rewards\[0\]\.url: on train.jsonl line 1, the reward service .*{fault}"
+        ):
+            made.make()
+    else:
+        assert made.rewards() == [1, 0]
+    service.shutdown()
 
 
-def test_a_sample_keeps_its_token_ids_and_gets_the_weighted_sum(model, tmp_path):
-    source = "def f(**_): return [1, 2, None]\ndef g(**_): return [4, None, None]"
-    rewards = [{"function": "r.py:f"}, {"function": "r.py:g", "weight": 0.5}]
-    spec = harness.spec(model=model, environment={"rewards": rewards}, files={"r.py": source})
-    version = Version(1, 0)
-    # Special tokens vanish from the text, so encoding it again could not give these ids back.
-    completion = Completion(
-        token_ids=[3, 1, 4, 2], logprobs=[-1] * 4, finish_reason="stop", oldest=version, newest=version
+@pytest.mark.parametrize(
+    ("form", "text"), [("auto", "<start>user\nhi<end><start>assistant\nb<end>"), ("text", "hib")]
+)
+def test_a_reward_model_and_the_reference_give_what_transformers_does(maker, model, tmp_path, form, text):
+    judge, cpu = str(tiny_model.save_classifier(tmp_path / "judge")), (torch.device("cpu"), torch.float32)
+    classifiers = {judge: server.Classifier(Pretrained(judge, None), *cpu)}
+    url = served(
+        server.create_app(server.Reference(Pretrained(str(model), None), *cpu, 16), classifiers, "secret")
     )
-    maker = GroupMaker(spec, load_workload(spec, tmp_path, tmp_path))
-    group = maker.make(Task(attempt=1, kind="train", step=1, slot=0, tries=0), lambda _: [completion] * 3)
-    assert [sample.reward for sample in group.samples] == [3, 2, None]
-    assert (group.samples[0].text, group.samples[0].token_ids) == ("ab", [3, 1, 4, 2])
+    client = ScorerClient(
+        "secret", SimpleNamespace(roster=SimpleNamespace(scorer=url), attend=lambda _, call: call())
+    )
+    made = maker(
+        "", {"rewards": [{"model": judge, "input": form}]}, files=one_row(), algorithm={"klCoef": 0.1}
+    )
+    group = made.make(scorer=client)
+
+    ids = tiny_model.make_tokenizer()(text, return_tensors="pt")
+    assert group.samples[1].reward == pytest.approx(
+        AutoModelForSequenceClassification.from_pretrained(judge)(**ids).logits.item(), abs=1e-6
+    )
+    logits = tiny_model.make_model()(torch.tensor([[*group.prompt_ids, 4]])).logits[0, -2:].log_softmax(-1)
+    assert group.samples[1].reference_logprobs == pytest.approx([logits[0, 4].item(), logits[1, 2].item()])
+    with pytest.raises(SpecError, match="is not a sequence classifier"):
+        maker("", {"rewards": [{"model": str(model)}]})

@@ -3,7 +3,6 @@ import pytest
 import yaml
 from harness import ROOT, document
 
-from grpo.limits import check_supported
 from grpo.plan import Role, plan
 from grpo.spec import SpecError, load_run, parse_run
 
@@ -74,7 +73,7 @@ def test_a_file_as_editors_save_it_reads_the_same(load, content):
             "  - {name: b, dataset: {path: x}, rewards: [{}]}",
             "spec.environments[1].rewards[0]: set exactly one",
         ),
-        ("  - {name: b, rewards: [{builtin: math}]}", "spec.environments[1].dataset: is required"),
+        ("  - {name: b, rewards: [{builtin: math}]}", "spec.environments[1]: dataset is required"),
         ("  - {name: math, dataset: {path: x}, rewards: [{builtin: math}]}", "named 'math'"),
         ("---\nkind: Secret", "must hold one GRPORun"),
     ],
@@ -138,6 +137,21 @@ def test_layouts():
     )
 
 
+def test_a_trainer_on_several_nodes_has_a_process_for_each_gpu():
+    layout = plan(harness.spec(training={"gpus": 2, "nodes": 2}, inference={"gpus": 1}))
+    assert [(pod.name, len(pod.roles), pod.first_rank) for pod in layout.pods[-2:]] == [
+        ("trainer", 2, 0),
+        ("trainer-1", 2, 2),
+    ]
+
+
+def test_the_scorer_starts_only_where_a_frozen_model_needs_it():
+    kl = {"algorithm": {"klCoef": 0.1}}
+    assert "scorer" not in pods()[2] | pods(**kl, training={"lora": {}})[2]
+    assert pods(**kl, training={"gpus": 1})[2]["trainer"][0] == (Role.TRAINER, Role.SCORER, Role.INFERENCE)
+    assert pods(**kl, training={"gpus": 1}, scorer={"gpus": 1})[2]["scorer"] == ((Role.SCORER,), 1)
+
+
 @pytest.mark.parametrize(
     ("changes", "field"),
     [
@@ -146,9 +160,9 @@ def test_layouts():
         ({"training": {"gpus": 1}, "inference": {"replicas": 2}}, "inference.replicas"),
         ({"training": {"gpus": 2}}, "inference.gpus"),
         ({"inference": {"engine": "vllm"}}, "inference.engine"),
-        ({"algorithm": {"klCoef": 0.1}}, "algorithm.klCoef"),
+        ({"scorer": {"gpus": 1}}, "scorer.gpus"),
     ],
 )
 def test_what_cannot_run_is_refused(changes, field):
     with pytest.raises(SpecError, match=f"^spec.{field}"):
-        check_supported(harness.spec(**changes))
+        plan(harness.spec(**changes))

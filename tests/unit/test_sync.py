@@ -7,6 +7,7 @@ import time
 from types import SimpleNamespace
 
 import harness
+import plain
 import pytest
 import tiny_model
 import torch
@@ -18,15 +19,14 @@ from grpo.inference.transformers_engine import Engine, create_app
 from grpo.outputs import Outputs
 from grpo.plan import plan
 from grpo.pretrained import Pretrained
-from grpo.rollout.messages import Replica, Version
-from grpo.serving import serve_in_background
-from grpo.settings import LOOPBACK, listen
+from grpo.rollout.messages import Peer, Roster, Version
 from grpo.sync import checkpoint, lora, proof
 from grpo.sync.fleet import Fleet
 from grpo.sync.layout import checkpoint_views
 from grpo.sync.link import together
 from grpo.trainer import sync_check
-from grpo.trainer.learner import Learner
+from grpo.trainer.crew import Crew
+from grpo.trainer.export import weights_of
 from grpo.trainer.packing import Episode, pack
 
 REQUEST = Generation([3, 4], 2, 1, 1, seed=0)
@@ -34,10 +34,18 @@ REQUEST = Generation([3, 4], 2, 1, 1, seed=0)
 
 class FakeRollout:
     def __init__(self, replicas):
-        self._replicas, self.published = replicas, []
+        self._replicas, self.published, self.dismissed = replicas, [], {}
 
-    def replicas(self):
-        return [Replica(id=str(index), url=each.url) for index, each in enumerate(self._replicas)]
+    def roster(self):
+        return Roster(
+            replicas=[Peer(id=str(index), url=each.url) for index, each in enumerate(self._replicas)]
+        )
+
+    def dismiss(self, attempt, peer, reason):
+        self.dismissed[peer.id] = reason
+
+    def attend(self, url, call):
+        return call()
 
     def publish(self, version, replicas):
         self.published.append((version, replicas))
@@ -52,9 +60,8 @@ def new_replica(tmp_path, monkeypatch):
         source = Pretrained(
             str(tiny_model.save(tempfile.mkdtemp(dir=tmp_path), tie_word_embeddings=tied)), None
         )
-        engine, listener = Engine(source, on_gpu=False), listen(LOOPBACK)
-        url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-        serve_in_background(create_app(engine), listener)
+        engine = Engine(source, "float32", on_gpu=False)
+        url = harness.served(create_app(engine))
         threading.Thread(target=engine.run, daemon=True).start()
         return SimpleNamespace(
             engine=engine, url=url, source=source, connection=Connection("it", url, "secret")
@@ -74,19 +81,20 @@ class Trainer:
             weightSync={"mode": mode}, training=training, inference={"replicas": len(replicas)}
         )
         self.learner, self.rollout = (
-            Learner(self.spec, replicas[0].source, torch.device("cpu")),
+            plain.learner(replicas[0].source.name, self.spec),
             FakeRollout(replicas),
         )
         settings = SimpleNamespace(spec=self.spec, plan=plan(self.spec), token="secret")
-        self.fleet = Fleet(settings, self.rollout, self.learner.weights_for(mode))
+        weights = weights_of(Crew(self.learner), "scaled" if mode == "lora" else "merged")
+        self.fleet = Fleet(settings, self.rollout, self.rollout, weights)
         self.change()
 
     def change(self):
-        for master in self.learner.optimizer.state()["weights"].values():
+        for master in self.learner.optimizer.masters.values():
             master.add_(0.02 * torch.randn_like(master))
 
     def check(self, folder, rounds=6):
-        check = sync_check.SyncCheck(self.spec, self.learner, self.fleet, attempt=1, max_model_len=64)
+        check = sync_check.SyncCheck(self.spec, Crew(self.learner), self.fleet, attempt=1, max_model_len=64)
         return sync_check.run(check, rounds, Outputs(folder), lambda _: None)
 
     def is_served_by(self, replica, adapter=None):
@@ -185,10 +193,14 @@ def test_the_check_fails_for_weights_that_arrive_but_are_not_used(replica, tmp_p
         Trainer(replica, mode="lora").check(tmp_path)
 
 
-def test_a_replicas_error_ends_the_sync(replica):
-    replica.engine.grpo_join = lambda **_: 1 / 0
-    with pytest.raises(Refused, match="ZeroDivisionError"):
-        Trainer(replica).fleet.publish(Version(1, 0))
+def test_a_replica_that_fails_a_sync_must_restart_and_the_others_go_on(new_replica):
+    broken, sound = new_replica(), new_replica()
+    broken.engine.grpo_join = lambda **_: 1 / 0
+    trainer = Trainer(broken, sound)
+    for step in (0, 1):
+        trainer.fleet.publish(Version(1, step))
+    assert trainer.rollout.published == [((1, 0), ["1"]), ((1, 1), ["1"])]
+    assert "ZeroDivisionError" in trainer.rollout.dismissed["0"]
 
 
 def test_a_weight_file_stays_in_its_folder(replica):

@@ -19,7 +19,8 @@ def claims(run: Run) -> list[Object]:
     spec, names = run.spec, run.names
     result = [_claim(run, names.ledger, spec.storage.ledger_size)]
     if spec.storage.existing_claim is None:
-        outputs = _claim(run, names.outputs, spec.storage.size or outputs_size(spec))
+        mode = "ReadWriteMany" if spec.training.nodes > 1 else "ReadWriteOnce"
+        outputs = _claim(run, names.outputs, spec.storage.size or outputs_size(spec), mode)
         if spec.storage.retain:
             outputs["metadata"].pop("ownerReferences", None)
         result.append(outputs)
@@ -42,7 +43,8 @@ def has_own_cache(spec: RunSpec, pod: Pod) -> bool:
 
 def outputs_size(spec: RunSpec) -> str:
     """The kept checkpoints and the one being written, the final model, and the downloaded one."""
-    return _size(spec, _CHECKPOINT_BYTES * (spec.checkpoint.keep + 1) + 2 * _MODEL_BYTES)
+    best = spec.evaluation.keep_best
+    return _size(spec, _CHECKPOINT_BYTES * (spec.checkpoint.keep + 1 + best) + (2 + best) * _MODEL_BYTES)
 
 
 def _size(spec: RunSpec, bytes_per_parameter: int) -> str:
@@ -56,9 +58,9 @@ def _size(spec: RunSpec, bytes_per_parameter: int) -> str:
     return f"{math.ceil(1.2 * parameters * bytes_per_parameter / 2**30) + 5}Gi"
 
 
-def _claim(run: Run, name: str, size: str) -> Object:
+def _claim(run: Run, name: str, size: str, mode: str = "ReadWriteOnce") -> Object:
     spec = {
-        "accessModes": ["ReadWriteOnce"],
+        "accessModes": [mode],
         "resources": {"requests": {"storage": size}},
         "storageClassName": run.spec.storage.class_name,
     }

@@ -8,6 +8,7 @@ _REQUESTS = {
     Role.ROLLOUT: {"cpu": "100m", "memory": "256Mi"},
     Role.ENV: {"cpu": "250m", "memory": "1Gi"},
     Role.INFERENCE: {"cpu": "500m", "memory": "2Gi"},
+    Role.SCORER: {"cpu": "500m", "memory": "2Gi"},
     Role.TRAINER: {"cpu": "500m", "memory": "4Gi"},
 }
 _IDENTITY = {"env": "name", "volumes": "name", "volumeMounts": "mountPath", "imagePullSecrets": "name"}

@@ -4,7 +4,7 @@ import copy
 import math
 
 from grpo.plan import PORTS, Pod, Role, Variable
-from grpo.spec import SpecError
+from grpo.spec import RunSpec, SpecError
 from grpo.spec.cel import LIVE_FIELDS, REPLICA_FIELDS
 from grpo_operator import kueue
 from grpo_operator.manifests.claims import has_own_cache, outputs_claim, outputs_folder
@@ -56,7 +56,7 @@ def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
         "resources": resources,
         "volumeMounts": mounts + settings.get("volumeMounts", []),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        **_probes(pod, run.spec.startup_deadline_seconds),
+        **_probes(pod, run.spec),
     }
     name = run.names.pod(pod.name)
     spec = secure_pod_spec(container, run.settings.user_id) | {
@@ -81,7 +81,8 @@ def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
 def _revision(run: Run, pod: Pod, token_id: str) -> str:
     """A pod is replaced when this changes, so it follows the user's edits and never the operator's release."""
     ignored = set(LIVE_FIELDS)
-    if {Role.TRAINER, Role.ENV} & set(pod.roles):  # rewards see it in `trainer_state`
+    feeds_atropos = Role.ROLLOUT in pod.roles and any(each.atropos for each in run.spec.environments)
+    if {Role.TRAINER, Role.ENV} & set(pod.roles) or feeds_atropos:  # rewards and scripts see it
         ignored.remove("training.steps")
     if run.spec.queue_name is not None:
         ignored.difference_update(REPLICA_FIELDS)
@@ -113,11 +114,15 @@ def _environment(run: Run, pod: Pod, settings: Object) -> list[Object]:
     }
     if pod.storage == "outputs":
         values[Variable.OUTPUT] = OUTPUTS_PATH
+    if pod.first_rank:
+        values[Variable.RANK] = str(pod.first_rank)
     limits = settings["resources"].get("limits", {})
     if not pod.gpus and settings["gpuResource"] not in limits:
         values["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images ask for every GPU of the node
     if "cpu" in limits:
-        values["OMP_NUM_THREADS"] = {"resourceFieldRef": {"resource": "limits.cpu"}}
+        values["OMP_NUM_THREADS"] = values[Variable.CORES] = {"resourceFieldRef": {"resource": "limits.cpu"}}
+    elif Role.ENV in pod.roles:  # it would otherwise start a process for each core of the node
+        values[Variable.CORES] = {"resourceFieldRef": {"resource": "requests.cpu"}}
     theirs = settings.get("env", [])
     ours = [
         {"name": str(name), "value" if isinstance(value, str) else "valueFrom": value}
@@ -168,7 +173,7 @@ def _volumes(run: Run, pod: Pod, shm_size: str) -> tuple[list[Object], list[Obje
     return volumes, mounts
 
 
-def _probes(pod: Pod, startup_seconds: int) -> Object:
+def _probes(pod: Pod, spec: RunSpec) -> Object:
     # Inference, where a pod has it, comes last, and answers only once its model is loaded.
     def probe(role: Role, period: int, failures: int) -> Object:
         return {
@@ -179,7 +184,7 @@ def _probes(pod: Pod, startup_seconds: int) -> Object:
         }
 
     return {
-        "startupProbe": probe(pod.roles[-1], 2, math.ceil(startup_seconds / 2)),
+        "startupProbe": probe(pod.roles[-1], 2, math.ceil(spec.startup_deadline_seconds / 2)),
         "readinessProbe": probe(pod.roles[-1], 5, 6),
-        "livenessProbe": probe(pod.roles[0], 30, 10),
+        "livenessProbe": probe(pod.roles[0], 10, math.ceil(spec.watchdog.frozen_seconds / 10)),
     }

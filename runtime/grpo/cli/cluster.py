@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from grpo.cli.options import File, Overrides
-from grpo.limits import check_supported
 from grpo.spec import load_run
 
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Unset, kubectl's own.")]
@@ -32,9 +31,7 @@ def submit(
     from grpo.cluster.submit import apply, packed
     from grpo_operator.manifests.text import to_yaml
 
-    run = load_run(file, overrides or ())
-    check_supported(run.spec)
-    document = packed(run, file.parent)
+    document = packed(load_run(file, overrides or ()), file.parent)
     typer.echo(to_yaml(document) if dry_run else apply(Kubectl(namespace, context), document), nl=False)
 
 

@@ -37,8 +37,13 @@ def progress_bar(steps: int) -> Iterator[Callable[[Progress], None]]:
     )
     with bars.Progress(*columns, bars.TimeElapsedColumn(), console=console) as bar:
         task = bar.add_task("starting", total=steps, figures="")
+        warned = set()
 
         def show(progress: Progress) -> None:
+            for alarm in progress.alarms:
+                if alarm.reason not in warned:
+                    warned.add(alarm.reason)
+                    tell(f"warning: {alarm.message}")
             figures = ""
             if progress.reward is not None:
                 figures = f"reward {progress.reward:.3f}  {progress.tokens_per_second:,.0f} tokens/s"
@@ -58,7 +63,10 @@ def show_message(outputs: Outputs) -> None:
 def show_result(outputs: Outputs) -> None:
     summary = json.loads(outputs.summary.read_bytes())
     before, after = (
-        [row for row in outputs.rows(EVAL_SAMPLES) if row["step"] == step] for step in (0, summary["steps"])
+        {
+            (row["environment"], row["row"]): row for row in outputs.rows(EVAL_SAMPLES) if row["step"] == step
+        }.values()
+        for step in (0, summary["steps"])
     )
     if before:
         table = Table("Held-out prompt", "Before", "Reward", "After", "Reward")
@@ -70,7 +78,11 @@ def show_result(outputs: Outputs) -> None:
         console.print(table)
     if summary["eval_before"] is not None and summary["eval_after"] is not None:
         tell(f"Mean reward on held-out prompts: {summary['eval_before']:.3f} -> {summary['eval_after']:.3f}")
+    for warning in summary["warnings"]:
+        tell(f"warning: {warning}")
     tell(f"The trained model is in {outputs.final_model}")
+    if summary["best_step"]:
+        tell(f"That of step {summary['best_step']} had the best evaluation, and is in {outputs.best_model}")
 
 
 def _shortened(text: str) -> str:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from grpo.cli.options import File, Overrides
-from grpo.limits import check_supported
 from grpo.outputs import Outputs
-from grpo.plan import Role
+from grpo.plan import Role, plan
+from grpo.pretrained import hide_torch
 from grpo.spec import GRPORun, RunSpec, SpecError, load_run
 from grpo.spec.run import CheckSync
 
@@ -57,7 +57,7 @@ def _launch(resource: GRPORun, file: Path, output: Path, gpus: str | None) -> No
 
     spec, base, outputs = resource.spec, file.absolute().parent, Outputs(output.absolute())
     resumed = outputs.check_resumable(spec)
-    workload = _check(spec, base, resumed.inputs.model_revision if resumed else None)
+    workload = _check(spec, base, resumed.inputs.revisions if resumed else {})
     outputs.check_resumable(spec, workload.inputs)
     devices = machine.choose_gpus(gpus)
     layout = machine.fit(spec, devices)
@@ -72,7 +72,7 @@ def _launch(resource: GRPORun, file: Path, output: Path, gpus: str | None) -> No
         where = "the GPU" if layout.trainer_gpus else "the CPU"
         display.tell(f"{doing} {spec.model.name} on {where}. Logs are in {outputs.logs}")
         with display.progress_bar(spec.check_sync.rounds if spec.check_sync else spec.training.steps) as show:
-            launcher = Launcher(resource, layout, base, workload.inputs.model_revision, outputs, devices)
+            launcher = Launcher(resource, layout, base, workload.inputs.revisions, outputs, devices)
             launcher.run(show, display.tell)
     (display.show_message if spec.check_sync else display.show_result)(outputs)
 
@@ -86,15 +86,19 @@ def validate(
     from grpo.cli.display import tell
 
     resource = load_run(file, overrides or ())
-    workload = _check(resource.spec, file.absolute().parent)
-    for environment in workload.environments:
-        table, rewards = environment.train, ", ".join(reward.name for reward in environment.rewards)
+    workload = _check(resource.spec, file.absolute().parent, {})
+    for environment, prompter in zip(workload.environments, workload.prompters, strict=True):
+        if not (table := environment.train):
+            tell(f"{environment.spec.name}: its groups come from Atropos")
+            continue
+        rewards = ", ".join(each.name for each in (environment.agent, *environment.rewards) if each)
         tell(
             f"{environment.spec.name}: {len(table.rows)} rows, {environment.eval_rows} held out; rewards: {rewards}"
         )
         for row in table.rows[:show]:
-            [(text, token_ids)] = workload.prompter.render(environment.spec, table, [row])
-            tell(f"--- {table.where(row)}, {len(token_ids)} tokens\n{text}")
+            text = prompter.text(row.prompt)
+            answer = f"\n--- solution: {row.columns['solution']!r}" if "solution" in row.columns else ""
+            tell(f"--- {table.where(row)}, {len(prompter.encode([text])[0])} tokens\n{text}{answer}")
     tell(f"{resource.metadata.name} is valid; maxModelLen is {workload.inputs.max_model_len}")
 
 
@@ -102,17 +106,24 @@ def role(
     names: Annotated[list[Role], typer.Argument(help="Several roles run under one supervisor.")],
 ) -> None:
     """Be one role of a run. `grpo run` and the operator start this."""
+    from grpo.exits import leave
     from grpo.local.supervisor import supervise
-    from grpo.roles import leave, run_role
+    from grpo.roles import run_role
 
     if len(names) == 1:
         run_role(names[0])
     leave(*supervise(names))
 
 
-def _check(spec: RunSpec, base: Path, revision: str | None = None) -> "Workload":
-    from grpo.env.workload import load_workload
+def _check(spec: RunSpec, base: Path, revisions: dict[str, str]) -> "Workload":
+    hide_torch()
+    from grpo.cli.display import tell
+    from grpo.env.workload import Workload
 
-    check_supported(spec)
+    plan(spec)
     with tempfile.TemporaryDirectory() as scratch:
-        return load_workload(spec, base, Path(scratch), revision)
+        workload = Workload(spec, base, Path(scratch), revisions)
+        workload.sandbox.close()
+    for warning in workload.warnings:
+        tell(f"warning: {warning}")
+    return workload

@@ -86,7 +86,7 @@ def _check_folder(folder: Path, resource: Object) -> None:
 
 def _copy_from_trainer(kubectl: Kubectl, pods: list[Object], folder: Path, checkpoints: bool) -> bool:
     """While the trainer runs, a reader on another node could not attach its volume."""
-    trainer = next((pod for pod in pods if pod_state.role_of(pod) == Role.TRAINER), None)
+    trainer = min((pod for pod in pods if pod_state.role_of(pod) == Role.TRAINER), key=name_of, default=None)
     if trainer is None or pod_state.phase_of(trainer) != "Running" or pod_state.has_exited(trainer):
         return False
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from grpo.cluster.kubectl import Kubectl
 from grpo.spec import GRPORun, SpecError
@@ -19,11 +20,12 @@ def packed(run: GRPORun, folder: Path) -> Object:
     """Relative paths are read from `folder`. An absolute path is taken to be one in the pods."""
     document = run.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     spec = document["spec"]
-    if not Path(run.spec.model.name).is_absolute() and (folder / run.spec.model.name).is_dir():
-        raise SpecError(f"spec.model.name: a local folder cannot travel with the run; {_USE_A_VOLUME}")
+    for field, name in _hub_names(run):
+        if not Path(name).is_absolute() and (folder / name).is_dir():
+            raise SpecError(f"{field}: a local folder cannot travel with the run; {_USE_A_VOLUME}")
 
     files: dict[str, str] = spec.get("files", {})
-    for field, section, key, name in _file_references(spec):
+    for field, section, key, name in _file_references(run, spec):
         path = PurePosixPath(name)
         if path.is_absolute() or path in map(PurePosixPath, files):
             continue
@@ -57,17 +59,45 @@ def _children(document: Object) -> list[Object]:
     return [token_secret(run, ""), *manifests.fixtures(run), *manifests.pods(run)]
 
 
-def _file_references(spec: Object) -> Iterator[tuple[str, Object, str, str]]:
-    """For each: the field's path, the mapping and key that hold it, and the file's name."""
-    for index, environment in enumerate(spec["environments"]):
+def _file_references(run: GRPORun, spec: Object) -> Iterator[tuple[str, Any, str | int, str]]:
+    """For each: the field's path, the mapping or list and the key that hold it, and the file's name."""
+    for index, (parsed, environment) in enumerate(
+        zip(run.spec.environments, spec["environments"], strict=True)
+    ):
         at = f"spec.environments[{index}]"
-        for name in ("dataset", "evalDataset"):
-            if dataset := environment.get(name):
-                yield f"{at}.{name}.path", dataset, "path", dataset["path"]
-        for number, reward in enumerate(environment["rewards"]):
-            source = reward.get("function", "").rpartition(":")[0]
-            if source.endswith(".py"):
-                yield f"{at}.rewards[{number}].function", reward, "function", source
+        for name, dataset in (("dataset", parsed.dataset), ("evalDataset", parsed.eval_dataset)):
+            if dataset and dataset.file_format and not dataset.is_url:
+                yield f"{at}.{name}.path", environment[name], "path", dataset.path
+        if parsed.chat_template_file:
+            yield f"{at}.chatTemplateFile", environment, "chatTemplateFile", parsed.chat_template_file
+        if parsed.atropos and parsed.atropos.script:
+            yield f"{at}.atropos.script", environment["atropos"], "script", parsed.atropos.script
+        code: list[tuple[str, Any, str | int]] = (
+            [(f"{at}.agent", environment, "agent")] if parsed.agent else []
+        )
+        code += [
+            (f"{at}.tools[{number}]", environment["tools"], number)
+            for number in range(len(parsed.tools or ()))
+        ]
+        for number, reward in enumerate(environment.get("rewards", ())):
+            code += [(f"{at}.rewards[{number}].function", reward, "function")] if "function" in reward else []
+        for field, section, key in code:
+            if (source := section[key].rpartition(":")[0]).endswith(".py"):
+                yield field, section, key, source
+
+
+def _hub_names(run: GRPORun) -> Iterator[tuple[str, str]]:
+    """What could also be a folder here."""
+    yield "spec.model.name", run.spec.model.name
+    if run.spec.training.start_from:
+        yield "spec.training.startFrom", run.spec.training.start_from
+    for index, environment in enumerate(run.spec.environments):
+        for name, dataset in (("dataset", environment.dataset), ("evalDataset", environment.eval_dataset)):
+            if dataset:
+                yield f"spec.environments[{index}].{name}.path", dataset.path
+        for number, reward in enumerate(environment.rewards or ()):
+            if reward.model:
+                yield f"spec.environments[{index}].rewards[{number}].model", reward.model
 
 
 def _read(field: str, file: Path, room: int) -> str:

@@ -1,25 +1,25 @@
-"""Reads a dataset's rows. A row that cannot be used stops the run; none is skipped."""
+"""Makes prompts and answers of a dataset's records. A row that cannot be used stops the run; none is skipped."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import jinja2
+from jinja2 import meta, sandbox
+
+from grpo.agent import Prompt
 from grpo.env.files import Files
+from grpo.env.formats import Record, folded
+from grpo.env.sources import fetch
 from grpo.spec import SpecError
 from grpo.spec.environment import Dataset
-
-MAX_FILE_BYTES = 2**30
-"""Every env worker holds all rows in memory."""
-
-Messages = list[dict[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    line: int
-    prompt: str | Messages
+    index: int
+    place: str
+    prompt: Prompt
     columns: dict[str, Any]
     """Every column of the file, and the answer as `solution` if there is one."""
 
@@ -32,81 +32,53 @@ class Table:
     rows: list[Row]
 
     def where(self, row: Row) -> str:
-        return f"{self.name} line {row.line}"
+        return f"{self.name} {row.place}"
 
 
-def read_table(dataset: Dataset, field: str, files: Files) -> Table:
-    path = files.find(dataset.path, f"{field}.path")
-    records = dict(_records(path, f"{field}.path: {dataset.path}"))
+def read_table(
+    dataset: Dataset, field: str, template: str | None, files: Files, revisions: dict[str, str]
+) -> Table:
+    prompt_at = f"{field.rpartition('.')[0]}.promptTemplate" if template else f"{field}.promptField"
+    wanted, make_prompt = _templated(template, prompt_at) if template else _plain(dataset.prompt_field)
+    records = fetch(dataset, field, wanted, files, revisions)
     if not records:
         raise SpecError(f"{field}.path: {dataset.path} has no rows")
-    columns = list(dict.fromkeys(name for record in records.values() for name in record))
+    columns = list(dict.fromkeys(name for record in records for name in record.values))
 
-    def column(option: str, wanted: str) -> str:
-        if name := _column_named(wanted, columns):
-            return name
-        raise SpecError(
-            f"{field}.{option}: {dataset.path} has no column {wanted!r}; it has {', '.join(columns)}"
-        )
+    def column(at: str, name: str) -> str:
+        if found := _column_named(name, columns):
+            return found
+        raise SpecError(f"{at}: {dataset.path} has no column {name!r}; it has {', '.join(columns):.400}")
 
-    prompt_column = column("promptField", dataset.prompt_field)
+    sources = {name: column(prompt_at, name) for name in wanted}
     if dataset.answer_field:
-        answer_column: str | None = column("answerField", dataset.answer_field)
+        answer: str | None = column(f"{field}.answerField", dataset.answer_field)
     else:
-        answer_column = _column_named("solution", columns) or _column_named("answer", columns)
+        answer = _column_named("solution", columns) or _column_named("answer", columns)
 
-    rows = []
-    for line, record in records.items():
-        prompt = record.get(prompt_column)
-        if not _is_prompt(prompt):
-            raise SpecError(
-                f"{field}.promptField: {dataset.path} line {line}: {prompt_column!r} must be text, or a list "
-                f"of messages with a role and content (got {prompt!r:.80})"
-            )
-        values = {name: record.get(name) for name in columns}
-        if answer_column:
-            values["solution"] = values[answer_column]
-            if dataset.answer_field and answer_column not in record:
-                raise SpecError(f"{field}.answerField: {dataset.path} line {line} has no {answer_column!r}")
-        rows.append(Row(line, record[prompt_column], values))
-    return Table(field, dataset.path, rows)
-
-
-def _records(path: Path, source: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise SpecError(f"{source} is over the limit of {MAX_FILE_BYTES // 2**30} GiB")
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise SpecError(f"{source} is not UTF-8 text; save it as JSONL in UTF-8") from None
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
+    def row(index: int, record: Record) -> Row:
+        where, values = f"{dataset.path} {record.place}", {name: record.values.get(name) for name in columns}
+        if lacking := [source for source in sources.values() if values[source] is None]:
+            raise SpecError(f"{prompt_at}: {where} has no {lacking[0]!r}")
         try:
-            record = json.loads(line)
-            json.dumps(record, ensure_ascii=False).encode()
-        except UnicodeEncodeError:
+            prompt = make_prompt({name: values[source] for name, source in sources.items()})
+        except Exception as error:
+            raise SpecError(f"{prompt_at}: on {where}: {error}") from None
+        if not is_prompt(prompt):
             raise SpecError(
-                f"{source} line {number}: holds half of a surrogate pair, which is not text"
-            ) from None
-        except ValueError as error:
-            reason = getattr(error, "msg", error)
-            raise SpecError(
-                f"{source} line {number}: {reason}; JSONL has one JSON object on each line"
-            ) from None
-        if not isinstance(record, dict):
-            raise SpecError(f"{source} line {number}: JSONL has one JSON object on each line")
-        yield number, record
+                f"{prompt_at}: {where}: a prompt must be text, or a list of messages with a role and content "
+                f"(got {prompt!r:.80})"
+            )
+        if answer:
+            values["solution"] = values[answer]
+            if dataset.answer_field and values[answer] is None:
+                raise SpecError(f"{field}.answerField: {where} has no {answer!r}")
+        return Row(index, record.place, _without_gaps(prompt), values)
+
+    return Table(field, dataset.path, [row(*each) for each in enumerate(records)])
 
 
-def _column_named(wanted: str, columns: list[str]) -> str | None:
-    if wanted in columns:
-        return wanted
-    alike = [name for name in columns if name.strip().casefold() == wanted.strip().casefold()]
-    return alike[0] if len(alike) == 1 else None
-
-
-def _is_prompt(value: Any) -> bool:
+def is_prompt(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and all(
             isinstance(message, dict)
@@ -114,3 +86,34 @@ def _is_prompt(value: Any) -> bool:
             for message in value
         )
     return isinstance(value, str) and bool(value.strip())
+
+
+def _without_gaps(prompt: Prompt) -> Prompt:
+    """Parquet gives every message each key that any has, and a chat template would take None for a value."""
+    if isinstance(prompt, str):
+        return prompt
+    return [{key: value for key, value in message.items() if value is not None} for message in prompt]
+
+
+def _plain(name: str) -> tuple[list[str], Callable[[dict[str, Any]], Any]]:
+    return [name], lambda values: values[name]
+
+
+def _templated(template: str, field: str) -> tuple[list[str], Callable[[dict[str, Any]], Any]]:
+    engine = sandbox.ImmutableSandboxedEnvironment(
+        undefined=jinja2.StrictUndefined, keep_trailing_newline=True
+    )
+    try:
+        names, compiled = meta.find_undeclared_variables(engine.parse(template)), engine.from_string(template)
+    except jinja2.TemplateSyntaxError as error:
+        raise SpecError(f"{field}: line {error.lineno}: {error.message}") from None
+    if not names:
+        raise SpecError(f"{field}: names no column; write one in double braces, as in {{{{ question }}}}")
+    return sorted(names), compiled.render
+
+
+def _column_named(wanted: str, columns: list[str]) -> str | None:
+    if wanted in columns:
+        return wanted
+    alike = [name for name in columns if folded(name) == folded(wanted)]
+    return alike[0] if len(alike) == 1 else None

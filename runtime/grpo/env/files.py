@@ -19,8 +19,11 @@ class Files:
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).write_bytes(text.encode())
 
+    def place_of(self, name: str) -> Path:
+        return self._inline.get(Path(name)) or self._base / Path(name).expanduser()
+
     def find(self, name: str, field: str) -> Path:
-        path = self._inline.get(Path(name)) or self._base / Path(name).expanduser()
+        path = self.place_of(name)
         try:
             with path.open("rb") as file:
                 self.hashes[field] = hashlib.file_digest(file, "sha256").hexdigest()

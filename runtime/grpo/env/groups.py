@@ -1,69 +1,204 @@
 """Makes the group for one task: picks its row, samples it, and scores the samples."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
+from grpo.agent import Prompt
+from grpo.env.agents import Agent
+from grpo.env.code import Code
+from grpo.env.datasets import Row
 from grpo.env.order import pick_evaluation, pick_training
-from grpo.env.rewards import Call, RewardFunction, Scores, TrainerState
-from grpo.env.scoring import Scorer
+from grpo.env.rewards import Judge
+from grpo.env.sandbox import Fault, Lost, Process
+from grpo.env.scores import Call, Scores, TrainerState
+from grpo.env.turns import Conversation, Counterpart, Episode, Generate, agent_counterpart, tool_counterpart
 from grpo.env.workload import Workload
+from grpo.errors import FatalError
 from grpo.inference.client import Generation
-from grpo.rollout.messages import Completion, Group, Sample, Task
+from grpo.rollout.messages import MAX_REWARD, Group, Sample, Task
+from grpo.scorer.client import ScorerClient
 from grpo.spec import RunSpec
+from grpo.waiting import in_thread
+
+RETRY_SECONDS = 0.5
+"""Before the first retry. It doubles with each."""
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
-class GroupMaker:
-    def __init__(self, spec: RunSpec, workload: Workload) -> None:
-        self._spec = spec
-        self._environments = workload.environments
-        self._prompter = workload.prompter
-        self._scorer = Scorer(spec.env.reward_timeout_seconds)
+class PersistentFault(FatalError):
+    """Users' code misbehaved in every try."""
 
-    def make(self, task: Task, generate: Callable[[Generation], list[Completion]]) -> Group:
-        spec, training = self._spec, task.kind == "train"
-        if training:
-            sizes = [len(each.train.rows) for each in self._environments]
-            pick = pick_training(task, spec.seed, spec.training.prompts_per_step, sizes)
+
+class Attempt:
+    """One try at one task."""
+
+    def __init__(self, spec: RunSpec, workload: Workload, task: Task, generate: Generate) -> None:
+        self._spec, self._workload, self._task, self._generate = spec, workload, task, generate
+        environments, self._training = workload.environments, task.kind == "train"
+        if self._training:
+            sizes = [len(each.train.rows) if each.train else 0 for each in environments]
+            weights = tuple(each.weight for each in spec.environments)
+            pick = pick_training(task, spec.seed, spec.training.prompts_per_step, sizes, weights)
         else:
-            pick = pick_evaluation(task, spec.seed, [each.eval_rows for each in self._environments])
-        environment = self._environments[pick.environment]
-        table = environment.train if training else environment.held_out
-        assert table
-        row = table.rows[pick.row]
-
-        [(_, prompt_ids)] = self._prompter.render(environment.spec, table, [row])
-        size = spec.sampling.group_size if training else 1
-        completions = generate(
-            Generation(prompt_ids, size, spec.sampling.max_tokens, spec.sampling.temperature, pick.seed)
+            pick = pick_evaluation(task, spec.seed, [each.eval_rows for each in environments])
+        self._environment, self._prompter = (
+            environments[pick.environment],
+            workload.prompters[pick.environment],
         )
+        table = self._environment.train if self._training else self._environment.held_out
+        assert table
+        self._row: Row = table.rows[pick.row]
+        self._seed, self.where = pick.seed, table.where(self._row)
+        self._size = spec.sampling.group_size if self._training else spec.evaluation.samples
 
-        token_ids = [completion.token_ids for completion in completions]
-        state = TrainerState(task.step - 1 if training else task.step, spec.training.steps)
-        call = Call(row, [self._prompter.decode(ids) for ids in token_ids], token_ids, state)
-        scored = [(each, self._scorer.score(each, call, table.where(row))) for each in environment.rewards]
+    def make_group(self, scorer: ScorerClient, with_reference: bool) -> Group:
+        environment, task = self._environment, self._task
+        if agent := environment.agent:
+            play = functools.partial(
+                self._workload.sandbox.run, functools.partial(self._with_agents, agent), True
+            )
+            prompt, prompt_ids, episodes = self._persistently(agent.field, f"the agent {agent.name}", play)
+        else:
+            tools = [tool_counterpart(environment.tools)] * self._size if environment.tools else []
+            prompt, (prompt_ids, episodes) = self._row.prompt, self._play(self._row.prompt, tools)
+
+        completions = [episode.completion for episode in episodes]
+        call = Call(
+            prompt,
+            self._row.columns,
+            [episode.messages for episode in episodes],
+            [completion.token_ids for completion in completions],
+            TrainerState(task.step - 1 if self._training else task.step, self._spec.training.steps),
+            several_turns=bool(agent or environment.tools),
+        )
+        reference = (
+            in_thread(lambda: scorer.reference(prompt_ids, completions))
+            if with_reference and self._training
+            else None
+        )
+        scores = _side_by_side(
+            functools.partial(self._score, judge, call, scorer) for judge in environment.rewards
+        )
+        for completion, logprobs in zip(completions, reference.result() if reference else (), strict=False):
+            completion.reference_logprobs = logprobs
+
+        parts = [
+            (judge.name, judge.weight, own) for judge, own in zip(environment.rewards, scores, strict=True)
+        ]
+        if agent:
+            parts.insert(0, (agent.name, 1, Scores([episode.reward for episode in episodes])))
+        whole = all(own.values for _, _, own in parts)
         return Group(
             environment=environment.spec.name,
-            row=pick.row,
-            prompt=row.prompt,
+            row=self._row.index,
+            prompt=prompt
+            if isinstance(prompt, str)
+            else [{key: each[key] for key in ("role", "content")} for each in prompt],
             prompt_ids=prompt_ids,
             samples=[
-                _sample(each, call.texts[index], index, scored) for index, each in enumerate(completions)
+                self._sample(index, episode, parts if whole else []) for index, episode in enumerate(episodes)
             ],
-            metrics={name: value for _, scores in scored for name, value in scores.metrics.items()},
+            metrics={name: value for own in scores for name, value in own.metrics.items()},
         )
 
+    def _play(self, prompt: Prompt, counterparts: list[Counterpart]) -> tuple[list[int], list[Episode]]:
+        spec, workload, own = self._spec, self._workload, self._environment.spec
+        max_tokens, temperature = spec.sampling.max_tokens, spec.sampling.temperature
+        if not self._training:
+            max_tokens = spec.evaluation.max_tokens or max_tokens
+            temperature = temperature if spec.evaluation.temperature is None else spec.evaluation.temperature
+        try:
+            [prompt_ids] = self._prompter.encode([self._prompter.text(prompt)])
+        except ValueError as error:
+            raise Fault(f"gave a prompt that cannot be used: {error}") from None
+        if len(prompt_ids) + max_tokens > workload.inputs.max_model_len:
+            raise Fault(f"gave a prompt of {len(prompt_ids)} tokens; raise spec.inference.maxModelLen")
+        request = Generation(prompt_ids, self._size, max_tokens, temperature, self._seed, own.stop or ())
+        conversation = Conversation(
+            request, self._generate, self._prompter, workload.tokenizer.decode, own.max_turns
+        )
+        firsts = self._generate(request)
+        if not counterparts:
+            return prompt_ids, list(map(conversation.begin, firsts))
+        plays = (
+            functools.partial(conversation.play, index, first, counterparts[index])
+            for index, first in enumerate(firsts)
+        )
+        return prompt_ids, _side_by_side(plays)
 
-def _sample(
-    completion: Completion, text: str, index: int, scored: list[tuple[RewardFunction, Scores]]
-) -> Sample:
-    rewards: dict[str, float | None] = {}
-    extra: dict[str, str] = {}
-    terms = []
-    for position, (function, scores) in enumerate(scored):
-        value = scores.values[index]
-        rewards[f"{function.name}[{position}]" if function.name in rewards else function.name] = value
-        extra |= {name: column[index] for name, column in scores.extra.items() if index < len(column)}
-        if value is not None:
-            terms.append(function.weight * value)
-    return Sample(
-        **dict(completion), text=text, reward=sum(terms) if terms else None, rewards=rewards, extra=extra
-    )
+    def _with_agents(self, code: Code, process: Process) -> tuple[Prompt, list[int], list[Episode]]:
+        agents = [Agent(code, process, self._spec.env.reward_timeout_seconds) for _ in range(self._size)]
+        arguments = self._row.columns | {"prompt": self._row.prompt, "seed": self._seed}
+        try:
+            first, *others = _side_by_side(functools.partial(agent.reset, arguments) for agent in agents)
+            if any(other != first for other in others):
+                raise Fault(
+                    "gave a group's episodes different prompts; draw them from the `seed` that reset gets"
+                )
+            prompt = first or self._row.prompt
+            return prompt, *self._play(prompt, list(map(agent_counterpart, agents)))
+        finally:
+            with contextlib.suppress(Fault):  # the episodes stand, and the log has the traceback
+                _side_by_side(agent.close for agent in agents)
+
+    def _score(self, judge: Judge, call: Call, scorer: ScorerClient) -> Scores:
+        try:
+            return self._persistently(
+                judge.field, f"the reward {judge.name}", lambda: judge.score(call, scorer)
+            )
+        except PersistentFault as fault:
+            if self._training or self._spec.env.on_fault == "fail":
+                raise
+            log.warning("%s; the evaluation goes without that row", fault)
+            return Scores()
+
+    def _persistently(self, field: str, who: str, work: Callable[[], T]) -> T:
+        for retries in itertools.count():
+            try:
+                return work()
+            except Fault as fault:
+                message = f"{field}: on {self.where}, {who} {fault}"
+            if retries == self._spec.env.reward_retries:
+                break
+            log.warning("%s; trying again", message)
+            time.sleep(RETRY_SECONDS * 2**retries)
+        raise PersistentFault(message)
+
+    def _sample(self, index: int, episode: Episode, parts: list[tuple[str, float, Scores]]) -> Sample:
+        rewards: dict[str, float | None] = {}
+        extra: dict[str, str] = {}
+        terms = []
+        for position, (name, weight, scores) in enumerate(parts):
+            value = rewards[f"{name}[{position}]" if name in rewards else name] = scores.values[index]
+            extra |= {key: column[index] for key, column in scores.extra.items() if index < len(column)}
+            if value is not None:
+                terms.append(weight * value)
+        if abs(sum(terms)) > MAX_REWARD:
+            raise PersistentFault(
+                f"{self._environment.field}.rewards: on {self.where}, the weighted sum is beyond {MAX_REWARD:g}"
+            )
+        single = len(episode.messages) == 1
+        text = (
+            episode.messages[0]["content"]
+            if single
+            else self._workload.tokenizer.decode(episode.completion.token_ids)
+        )
+        fields: dict[str, Any] = dict(episode.completion)
+        return Sample(**fields, text=text, reward=sum(terms) if terms else None, rewards=rewards, extra=extra)
+
+
+def _side_by_side(calls: Iterable[Callable[[], T]]) -> list[T]:
+    """Of several failures, a lost process is the last to be told: it may only follow from another."""
+    futures = [in_thread(call) for call in calls]
+    errors = [error for future in futures if (error := future.exception())]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, Lost))
+    return [future.result() for future in futures]

@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from grpo.mix import place_of
 from grpo.rollout.messages import Task
 
 
@@ -16,9 +17,11 @@ class Pick(NamedTuple):
     """Sample i of the group uses `seed + i`."""
 
 
-def pick_training(task: Task, seed: int, prompts_per_step: int, sizes: Sequence[int]) -> Pick:
-    """Environments take turns, and each goes through its rows in a new order every epoch."""
-    position, environment = divmod((task.step - 1) * prompts_per_step + task.slot, len(sizes))
+def pick_training(
+    task: Task, seed: int, prompts_per_step: int, sizes: Sequence[int], weights: tuple[float, ...]
+) -> Pick:
+    """Each environment goes through its rows in a new order every epoch."""
+    environment, position = place_of(task.step, task.slot, prompts_per_step, weights)
     size = sizes[environment]
     if task.tries:
         # A replacement comes from outside the order, so that it moves no other slot's row.
@@ -34,7 +37,7 @@ def pick_evaluation(task: Task, seed: int, sizes: Sequence[int]) -> Pick:
     row = task.slot
     for environment, size in enumerate(sizes):
         if row < size:
-            return Pick(environment, row, _hash(seed, "eval", environment, row))
+            return Pick(environment, row, _hash(seed, "eval", environment, row) + task.tries * 2**32)
         row -= size
     raise IndexError(f"there is no held-out row {task.slot}")
 

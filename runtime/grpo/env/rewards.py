@@ -1,190 +1,151 @@
-"""Loads a reward function, calls it the way TRL does, and checks what it returns."""
+"""The three kinds of reward: a function, a service and a model. Each raises `Fault` when it misbehaves."""
 
-import asyncio
-import functools
-import importlib
-import importlib.util
-import inspect
-import math
-import sys
-import traceback
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from grpo.env.datasets import Row
+import urllib3
+from pydantic_core import to_json
+
+from grpo.connection import Refused
+from grpo.env.code import Code, Signature, find_code, require_columns
+from grpo.env.datasets import Table
 from grpo.env.files import Files
-from grpo.errors import FatalError
-from grpo.spec import SpecError
+from grpo.env.sandbox import Fault, Process, Sandbox
+from grpo.env.scores import ARGUMENTS, Call, Scores, numbers, score
+from grpo.pretrained import locate, read_config
+from grpo.scorer.client import RewardRequest, ScorerClient
+from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Reward
+from grpo.waiting import in_thread
 
-ARGUMENTS = ("prompts", "completions", "completion_ids", "trainer_state", "log_metric", "log_extra")
-
-
-@dataclass(frozen=True)
-class TrainerState:
-    global_step: int
-    """Steps finished before the one that the group is for."""
-    max_steps: int
+MAX_ANSWER_BYTES = 2**20
 
 
-@dataclass(frozen=True)
-class Call:
-    """One group, as a reward sees it."""
+class Judge(ABC):
+    def __init__(self, reward: Reward, field: str) -> None:
+        self.field, self.name, self.weight = field, reward.label, reward.weight
+        self._input = reward.input
 
-    row: Row
-    texts: list[str]
-    token_ids: list[list[int]]
-    state: TrainerState
+    @abstractmethod
+    def score(self, call: Call, scorer: ScorerClient) -> Scores: ...
 
-
-@dataclass
-class Scores:
-    values: list[float | None] = field(default_factory=list)
-    metrics: dict[str, float] = field(default_factory=dict)
-    extra: dict[str, list[str]] = field(default_factory=dict)
-
-    def log_metric(self, name: str, value: float) -> None:
-        if math.isfinite(value):
-            self.metrics[str(name)] = float(value)
-
-    def log_extra(self, column: str, values: list[Any]) -> None:
-        self.extra[str(column)] = [str(value) for value in values]
+    def _wants_messages(self, call: Call) -> bool:
+        if self._input == "auto":
+            return call.several_turns or not isinstance(call.prompt, str)
+        return self._input == "messages"
 
 
-@dataclass(frozen=True)
-class RewardFunction:
-    """Says where a function is instead of holding it, so that another process can load and call it."""
-
-    field: str
-    name: str
-    module: str | Path
-    search_path: tuple[Path, ...]
-    weight: float
-    input: str
-
-    def check(self, columns: Collection[str], dataset: str) -> None:
-        """Import the function, and see that the dataset has the columns that it asks for."""
-        try:
-            parameters = inspect.signature(self._load()).parameters.values()
-        except (Exception, SystemExit) as error:
-            raise SpecError(f"{self.field}: cannot import {self.name}: {self._describe(error)}") from None
-        for parameter in parameters:
-            variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-            if (
-                variadic
-                or parameter.default is not parameter.empty
-                or parameter.name in (*ARGUMENTS, *columns)
-            ):
-                continue
-            if parameter.name == "solution":
-                raise SpecError(
-                    f"{dataset}.answerField: is required, since the reward {self.name} needs answers"
-                )
-            raise SpecError(
-                f"{self.field}: {self.name} takes {parameter.name!r}, which is neither a column of "
-                f"{dataset} ({', '.join(columns)}) nor one of {', '.join(ARGUMENTS)}"
+class Function(Judge):
+    def __init__(
+        self,
+        reward: Reward,
+        field: str,
+        spec: RunSpec,
+        files: Files,
+        sandbox: Sandbox,
+        tables: Sequence[Table],
+    ) -> None:
+        super().__init__(reward, f"{field}.{'builtin' if reward.builtin else 'function'}")
+        if reward.builtin:
+            defaults = {"maxTokens": spec.sampling.max_tokens} if reward.builtin == "length" else {}
+            args = json.dumps(defaults | (reward.args or {}), default=str)
+            self._code, self._input = (
+                Code(f"{field}.args", reward.builtin, "grpo.env.builtin", (), args),
+                "text",
+            )
+        else:
+            self._code = find_code(reward.function or "", self.field, files, reward.args)
+            if self._input == "auto" and str(self._code.module).partition(".")[0] == "trl":
+                self._input = "messages"
+        self._sandbox, self._seconds = sandbox, spec.env.reward_timeout_seconds
+        self._signature: Signature = self._code.examine(sandbox)
+        for table in tables:
+            require_columns(
+                self._code, self._signature.required, ARGUMENTS, table.rows[0].columns, table.field
             )
 
-    def score(self, call: Call) -> Scores:
-        scores = Scores()
-        try:
-            function = self._load()
-            arguments = self._arguments(call, scores)
-            parameters = inspect.signature(function).parameters
-            if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-                arguments = {name: value for name, value in arguments.items() if name in parameters}
-            result = function(**arguments)
-            if inspect.iscoroutine(result):
-                result = _runner().run(result)
-        except (Exception, SystemExit) as error:
-            traceback.print_exc()
-            raise FatalError(f"raised {self._describe(error)}") from None
-        scores.values = _numbers(result, len(call.texts))
+    def score(self, call: Call, scorer: ScorerClient) -> Scores:
+        def work(process: Process) -> Any:
+            process.prepare(self._code.warm)
+            return process.call(self._seconds, score, self._code, call, self._wants_messages(call))
+
+        scores: Scores = self._sandbox.run(work, shared=self._signature.is_async)
         return scores
 
-    def _arguments(self, call: Call, scores: Scores) -> dict[str, Any]:
-        prompt, size = call.row.prompt, len(call.texts)
-        completions: list[Any] = call.texts
-        if self.input == "text" and not isinstance(prompt, str):
-            prompt = "\n\n".join(message["content"] for message in prompt)
-        elif self.input == "messages" and isinstance(prompt, str):
-            prompt = [{"role": "user", "content": prompt}]
-        if not isinstance(prompt, str):
-            completions = [[{"role": "assistant", "content": text}] for text in call.texts]
-        given = (
-            [prompt] * size,
-            completions,
-            call.token_ids,
-            call.state,
-            scores.log_metric,
-            scores.log_extra,
+
+class Service(Judge):
+    def __init__(self, reward: Reward, field: str, spec: RunSpec) -> None:
+        super().__init__(reward, f"{field}.url")
+        self._url, self._seconds = reward.url or "", spec.env.reward_timeout_seconds
+        self._token_variable = _only_argument(reward, field, "tokenVariable")
+        self._pool = urllib3.PoolManager(maxsize=256, retries=False, timeout=self._seconds)
+
+    def score(self, call: Call, scorer: ScorerClient) -> Scores:
+        body = call.arguments(self._wants_messages(call)) | {"trainer_state": call.state}
+        try:
+            # The pool's timeout is for each read, and would let a trickle go on for good.
+            answer = in_thread(lambda: self._post(to_json(body, fallback=str, inf_nan_mode="null"))).result(
+                self._seconds
+            )
+        except (TimeoutError, urllib3.exceptions.ReadTimeoutError):
+            raise Fault(f"took over {self._seconds:g} s (spec.env.rewardTimeoutSeconds)") from None
+        except urllib3.exceptions.HTTPError as error:
+            raise Fault(f"did not answer: {error}") from None
+        return Scores(
+            numbers(answer.get("rewards", answer) if isinstance(answer, dict) else answer, len(call.replies))
         )
-        columns = {name: [value] * size for name, value in call.row.columns.items()}
-        return columns | dict(zip(ARGUMENTS, given, strict=True))
 
-    def _load(self) -> Callable[..., Any]:
-        sys.path.extend(folder for folder in map(str, self.search_path) if folder not in sys.path)
-        module = (
-            _import_file(self.module)
-            if isinstance(self.module, Path)
-            else importlib.import_module(self.module)
+    def _post(self, body: bytes) -> Any:
+        headers = {"Content-Type": "application/json"}
+        if self._token_variable:
+            if not (token := os.environ.get(self._token_variable, "").strip()).isprintable() or not token:
+                raise Fault(f"needs a token of one line in the variable {self._token_variable}")
+            headers["Authorization"] = f"Bearer {token}"
+        response = self._pool.request("POST", self._url, body=body, headers=headers, preload_content=False)
+        if len(data := response.read(MAX_ANSWER_BYTES + 1)) > MAX_ANSWER_BYTES:
+            response.close()
+            raise Fault(f"answered with more than {MAX_ANSWER_BYTES:,} bytes")
+        try:
+            if response.status == 200:
+                return json.loads(data)
+        except (RecursionError, ValueError):
+            raise Fault(f"answered with {data[:200]!r}, which is not JSON") from None
+        raise Fault(f"answered with {response.status}: {data[:200].decode(errors='replace')}")
+
+
+class Model(Judge):
+    def __init__(self, reward: Reward, field: str, base: Path, revisions: dict[str, str]) -> None:
+        super().__init__(reward, f"{field}.model")
+        self._model, self._label = reward.model or "", _only_argument(reward, field, "label")
+        config = read_config(locate(self._model, self.field, base, revisions.get(self._model)), self.field)
+        if commit := getattr(config, "_commit_hash", None):
+            revisions[self._model] = commit
+        if not any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
+            raise SpecError(f"{self.field}: {self._model} is not a sequence classifier")
+        if (self._label or config.num_labels > 1) and self._label not in config.label2id:
+            raise SpecError(f"{field}.args.label: must be one of {', '.join(config.label2id)}")
+
+    def score(self, call: Call, scorer: ScorerClient) -> Scores:
+        texts, chats = call.arguments(as_messages=False), call.arguments(as_messages=True)
+        request = RewardRequest(
+            model=self._model,
+            label=self._label,
+            texts=[texts["prompts"][0] + completion for completion in texts["completions"]],
+            conversations=None
+            if self._input == "text"
+            else [chats["prompts"][0] + each for each in call.replies],
         )
-        if not hasattr(module, self.name):
-            raise ImportError(f"{getattr(self.module, 'name', self.module)} defines no {self.name}")
-        function: Callable[..., Any] = getattr(module, self.name)
-        return function
-
-    def _describe(self, error: BaseException) -> str:
-        own = [
-            frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.module)
-        ]
-        place = f" ({Path(own[-1].filename).name} line {own[-1].lineno})" if own else ""
-        return f"{type(error).__name__}: {' '.join(str(error).split()):.500}{place}"
+        try:
+            return Scores(numbers(scorer.reward(request), len(call.replies)))
+        except Refused as error:
+            raise Fault(f"failed: {error}") from None
 
 
-def find_reward(reward: Reward, field: str, files: Files) -> RewardFunction:
-    if reward.function is None:
-        return RewardFunction(f"{field}.builtin", reward.name, "grpo.env.builtin", (), reward.weight, "text")
-    field = f"{field}.function"
-    source = reward.function.rpartition(":")[0]
-    if source.endswith(".py"):
-        file = files.find(source, field)
-        return RewardFunction(
-            field, reward.name, file, (file.parent, *files.folders), reward.weight, reward.input
-        )
-    return RewardFunction(field, reward.name, source, tuple(files.folders), reward.weight, reward.input)
-
-
-@functools.cache
-def _import_file(file: Path) -> ModuleType:
-    # Under a name of its own, so that a file called math.py shadows nothing.
-    name = f"grpo_reward_{len(sys.modules)}_{file.stem}"
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-@functools.cache
-def _runner() -> asyncio.Runner:
-    """One event loop for the process, so that an async reward can keep a client between calls."""
-    return asyncio.Runner()
-
-
-def _numbers(result: Any, size: int) -> list[float | None]:
-    try:
-        items = list(result)
-        if isinstance(result, dict) or any(isinstance(item, str) for item in items):
-            raise TypeError
-        values = [math.nan if item is None else float(item) for item in items]
-    except (TypeError, ValueError):
-        raise FatalError(f"returned {result!r:.100}, not a list of numbers") from None
-    if len(values) != size:
-        raise FatalError(f"returned {len(values)} values for {size} completions")
-    if any(map(math.isinf, values)):
-        raise FatalError("returned an infinite value")
-    return [None if math.isnan(value) else value for value in values]  # TRL too takes NaN for None
+def _only_argument(reward: Reward, field: str, name: str) -> str | None:
+    if unknown := set(reward.args or ()) - {name}:
+        raise SpecError(f"{field}.args.{min(unknown)}: unknown; this reward takes only {name}")
+    return str(reward.args[name]) if reward.args else None

@@ -1,51 +1,69 @@
 """The env role: lease tasks, make their groups side by side, and hand them in. It keeps no state."""
 
+import json
 import logging
 import os
 import queue
 import threading
 import time
-import uuid
 from collections.abc import Callable
 
 from grpo.connection import Refused, Unreachable
-from grpo.env.groups import GroupMaker
-from grpo.env.workload import load_workload
+from grpo.env import atropos
+from grpo.env.groups import Attempt, PersistentFault
+from grpo.env.workload import Workload
 from grpo.errors import FatalError
 from grpo.inference.client import ReplicaPool
 from grpo.plan import Variable
 from grpo.rollout.client import RolloutClient
-from grpo.rollout.messages import Task, WorkerBeat
+from grpo.rollout.heartbeat import Heartbeat
+from grpo.rollout.messages import Drop, Task, has_spread
+from grpo.scorer.client import ScorerClient
 from grpo.settings import Settings
-from grpo.waiting import beat_forever
+from grpo.waiting import patience
 
 MAX_TASKS = 256
 """Tasks in hand at once. Each has a thread, which mostly waits for a replica."""
 
 MAX_TRIES = 16
-"""Groups in a row that one slot may drop before the run fails."""
+"""Groups in a row that one slot may drop, beyond its refills, before the run fails."""
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, settings: Settings) -> None:
-        revision = os.environ.get(Variable.REVISION)
-        workload = load_workload(settings.spec, settings.base, settings.state / "files", revision)
-        self._name = uuid.uuid4().hex
-        self._inputs = workload.inputs
-        self._groups = GroupMaker(settings.spec, workload)
-        self._rollout = RolloutClient(settings.rollout_url, settings.token)
-        self._replicas = ReplicaPool(settings.token)
-        self._names_adapters = settings.plan.sync_mode == "lora"
-        self._in_hand: list[Task] = []
+    def __init__(self, settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> None:
+        self._settings, self._spec, self._rollout, self._heartbeat = (
+            settings,
+            settings.spec,
+            rollout,
+            heartbeat,
+        )
+        revisions = json.loads(os.environ.get(Variable.REVISIONS, "{}")) or rollout.revisions()
+        self._workload = Workload(settings.spec, settings.base, settings.state, revisions)
+        self._replicas = ReplicaPool(settings.token, patience(settings.spec), heartbeat.attend)
+        self._scorer = ScorerClient(settings.token, heartbeat)
         self._failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
 
     def run(self) -> None:
         """Ends only by raising the first failure of any of its threads."""
-        self._beat()
+        settings, workload = self._settings, self._workload
+        for warning in workload.warnings:
+            log.warning("%s", warning)
+        self._heartbeat.announce(inputs=workload.inputs)
         log.info("data and rewards are in order; waiting for tasks")
-        self._start(beat_forever, self._beat)
+        for each in workload.environments:
+            if each.script:
+                config = atropos.configuration(
+                    self._spec, each.spec, workload.model.name, settings.rollout_url, settings.token
+                )
+                file, field = (
+                    settings.state / f"atropos-{each.spec.name}.yaml",
+                    f"{each.field}.atropos.script",
+                )
+                self._start(
+                    atropos.keep_running, each.script, field, config, file, workload.sandbox.variables
+                )
         self._start(self._lease_forever)
         raise self._failures.get()
 
@@ -58,23 +76,16 @@ class Worker:
 
         threading.Thread(target=guarded, daemon=True).start()
 
-    def _beat(self) -> None:
-        try:
-            self._rollout.worker_beat(
-                WorkerBeat(worker=self._name, inputs=self._inputs, tasks=[*self._in_hand])
-            )
-        except Refused as error:
-            raise FatalError(str(error)) from None
-
     def _lease_forever(self) -> None:
+        in_hand, names_adapters = self._heartbeat.tasks, self._settings.plan.sync_mode == "lora"
         while True:
-            if (room := MAX_TASKS - len(self._in_hand)) == 0:
+            if (room := MAX_TASKS - len(in_hand)) == 0:
                 time.sleep(0.01)
                 continue
             leases = self._rollout.lease(room)
-            self._replicas.use(leases.replicas, leases.version if self._names_adapters else None)
+            self._replicas.use(leases.replicas, leases.version if names_adapters else None)
             for task in leases.tasks:
-                self._in_hand.append(task)
+                in_hand.append(task)
                 self._start(self._work_on, task)
 
     def _work_on(self, task: Task) -> None:
@@ -88,19 +99,30 @@ class Worker:
             time.sleep(1)
             self._rollout.release(task)
         finally:
-            self._in_hand.remove(task)
+            self._heartbeat.tasks.remove(task)
 
     def _settle(self, task: Task) -> None:
-        group = self._groups.make(task, self._replicas.generate)
-        if task.kind == "eval" or any(sample.reward is not None for sample in group.samples):
+        attempt = Attempt(self._spec, self._workload, task, self._replicas.generate)
+        try:
+            group = attempt.make_group(self._scorer, with_reference=self._settings.plan.reference == "scorer")
+        except PersistentFault as fault:
+            if self._spec.env.on_fault == "fail":
+                raise
+            return self._drop(Drop(task=task, cause="fault"), str(fault))
+        rewards = [sample.reward for sample in group.samples]
+        if task.kind == "train" and all(reward is None for reward in rewards):
+            self._drop(Drop(task=task, cause="no_reward"), f"every reward returned None on {attempt.where}")
+        elif task.kind == "train" and task.tries < self._spec.algorithm.refills and not has_spread(rewards):
+            self._rollout.drop(Drop(task=task, cause="no_spread"))
+        else:
             self._rollout.submit(task, group)
-            return
-        reason = f"every reward returned None for row {group.row} of the environment {group.environment}"
-        if task.tries + 1 >= MAX_TRIES:
-            raise FatalError(f"{reason}, as for the {task.tries} rows tried before it")
-        log.warning("%s; another row takes its place", reason)
-        self._rollout.drop(task, reason)
+
+    def _drop(self, drop: Drop, reason: str) -> None:
+        if drop.task.tries + 1 >= MAX_TRIES + self._spec.algorithm.refills:
+            raise FatalError(f"{reason}; the {drop.task.tries} groups before it were dropped too")
+        log.warning("%s; another group takes its place", reason)
+        self._rollout.drop(drop)
 
 
-def main(settings: Settings) -> None:
-    Worker(settings).run()
+def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> None:
+    Worker(settings, rollout, heartbeat).run()

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ class Generation:
     max_tokens: int
     temperature: float
     seed: int
+    stop: Sequence[str] = ()
 
 
 class Logprob(BaseModel):
@@ -53,7 +55,12 @@ class Choices(BaseModel):
     choices: list[Choice]
 
 
-def generate(replica: Connection, request: Generation, adapter: Version | None = None) -> list[Completion]:
+def generate(
+    replica: Connection,
+    request: Generation,
+    adapter: Version | None = None,
+    seconds: float = PATIENCE_SECONDS,
+) -> list[Completion]:
     """A replica refuses the name of an adapter that it lacks, so that name is the samples' version."""
     sampling = {
         "n": request.size,
@@ -63,10 +70,11 @@ def generate(replica: Connection, request: Generation, adapter: Version | None =
         "top_p": 1.0,
         "top_k": 0,
         "logprobs": 0,
-        "detokenize": False,
+        "detokenize": bool(request.stop),
+        **({"stop": request.stop, "skip_special_tokens": False} if request.stop else {}),
     }
     body = {"token_ids": request.prompt_ids, "sampling_params": sampling, "model": adapter and str(adapter)}
-    answer = Choices.model_validate_json(replica.call("POST", GENERATE, body, timeout=PATIENCE_SECONDS))
+    answer = Choices.model_validate_json(replica.call("POST", GENERATE, body, timeout=seconds))
     completions = []
     for choice in sorted(answer.choices, key=lambda choice: choice.index):
         if choice.finish_reason == "abort" or not choice.weight_versions:
@@ -75,6 +83,7 @@ def generate(replica: Connection, request: Generation, adapter: Version | None =
             Completion(
                 token_ids=choice.token_ids,
                 logprobs=[each.logprob for each in choice.logprobs.content],
+                temperature=request.temperature,
                 finish_reason=choice.finish_reason,
                 oldest=adapter or Version.parse(choice.weight_versions[0].version),
                 newest=adapter or Version.parse(choice.weight_versions[-1].version),
@@ -83,11 +92,15 @@ def generate(replica: Connection, request: Generation, adapter: Version | None =
     return completions
 
 
+Attend = Callable[[str, Callable[[], list[Completion]]], list[Completion]]
+"""Makes a call to an address, unless the server there falls silent."""
+
+
 class ReplicaPool:
     """Sends each group whole, for its shared prefix, to the replica with the fewest of ours in hand."""
 
-    def __init__(self, token: str) -> None:
-        self._token = token
+    def __init__(self, token: str, seconds: float, attend: Attend) -> None:
+        self._token, self._seconds, self._attend = token, seconds, attend
         self._connections: dict[str, Connection] = {}
         self._load: Counter[str] = Counter()
         self._adapter: Version | None = None
@@ -109,7 +122,7 @@ class ReplicaPool:
             connection, adapter = self._connections[url], self._adapter
             self._load[url] += 1
         try:
-            return generate(connection, request, adapter)
+            return self._attend(url, lambda: generate(connection, request, adapter, self._seconds))
         finally:
             with self._lock:
                 self._load[url] -= 1
@@ -122,12 +135,9 @@ class ReplicaControl:
         self.name = f"the replica at {url}"
         self._connection = Connection(self.name, url, token, {ATTEMPT_HEADER: str(attempt)})
 
-    def is_up(self) -> bool:
-        try:
-            self._connection.call("GET", "/health", timeout=10)
-        except Unreachable:
-            return False
-        return True
+    def close(self) -> None:
+        """Any later call fails, from whichever thread."""
+        self._connection.close()
 
     def pause(self) -> None:
         """Requests in flight wait, and nothing that was cached from the old weights is used again."""

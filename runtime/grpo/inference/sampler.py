@@ -1,13 +1,16 @@
 """Samples many groups as one batch from a transformers model."""
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from grpo.inference.client import Generation
+
+GREEDY = 1e-6
+"""In place of a temperature of 0."""
 
 
 @dataclass
@@ -26,7 +29,13 @@ class Draw:
 
 
 @torch.inference_mode()
-def sample(model: Any, requests: Sequence[Generation], stop_ids: Collection[int]) -> list[list[Draw]]:
+def sample(
+    model: Any,
+    requests: Sequence[Generation],
+    stop_ids: Collection[int],
+    decode: Callable[[list[int]], str] = str,
+) -> list[list[Draw]]:
+    """`decode` is needed for stop strings alone."""
     device = model.device
     groups = [
         [Draw(each, random.Random(each.seed + index)) for index in range(each.size)] for each in requests
@@ -49,6 +58,10 @@ def sample(model: Any, requests: Sequence[Generation], stop_ids: Collection[int]
 
     while True:
         _draw_next(active, logits, stop_ids)
+        for draw in active:
+            if stop := draw.request.stop:
+                tail = decode(draw.token_ids[-4 * max(map(len, stop)) :])  # a token has at least a byte
+                draw.stopped |= any(each in tail for each in stop)
         going = [index for index, draw in enumerate(active) if not draw.finished]
         if not going:
             return groups
@@ -63,7 +76,9 @@ def sample(model: Any, requests: Sequence[Generation], stop_ids: Collection[int]
 
 
 def _draw_next(draws: list[Draw], logits: torch.Tensor, stop_ids: Collection[int]) -> None:
-    temperatures = torch.tensor([[draw.request.temperature] for draw in draws], device=logits.device)
+    temperatures = torch.tensor(
+        [[draw.request.temperature or GREEDY] for draw in draws], device=logits.device
+    )
     logprobs = (logits.float() / temperatures).log_softmax(-1)
     cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
     chances = cumulative.new_tensor([[draw.generator.random()] for draw in draws])

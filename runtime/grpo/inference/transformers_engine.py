@@ -37,6 +37,7 @@ class SamplingParams(BaseModel):
     max_tokens: int
     temperature: float
     seed: int
+    stop: list[str] = []
 
 
 class Job(NamedTuple):
@@ -46,11 +47,10 @@ class Job(NamedTuple):
 
 
 class Engine(WorkerExtension, GlooReceiver):
-    def __init__(self, source: Pretrained, on_gpu: bool) -> None:
-        dtype = torch.bfloat16 if on_gpu else torch.float32
+    def __init__(self, source: Pretrained, dtype: str, on_gpu: bool) -> None:
         self._model = AutoModelForCausalLM.from_pretrained(source.name, revision=source.revision, dtype=dtype)
         self._model.to("cuda" if on_gpu else "cpu").requires_grad_(False)
-        tokenizer = AutoTokenizer.from_pretrained(source.name, revision=source.revision)
+        self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(source.name, revision=source.revision)
         configured = self._model.generation_config.eos_token_id
         self._stop_ids = {
             tokenizer.eos_token_id,
@@ -99,7 +99,9 @@ class Engine(WorkerExtension, GlooReceiver):
 
     def _answer(self, jobs: list[Job]) -> None:
         with lora.applied(self._model, jobs[0].adapter):
-            groups = sample(self._model, [job.request for job in jobs], self._stop_ids)
+            groups = sample(
+                self._model, [job.request for job in jobs], self._stop_ids, self._tokenizer.decode
+            )
         for job, draws in zip(jobs, groups, strict=True):
             job.result.set_result(Choices(choices=[self._choice(*each) for each in enumerate(draws)]))
 
@@ -138,7 +140,7 @@ def create_app(engine: Engine) -> FastAPI:
         if model and model not in engine.adapters:
             raise HTTPException(404, f"there is no adapter {model}")
         given = sampling_params
-        request = Generation(token_ids, given.n, given.max_tokens, given.temperature, given.seed)
+        request = Generation(token_ids, given.n, given.max_tokens, given.temperature, given.seed, given.stop)
         return await asyncio.wrap_future(engine.submit(request, model))
 
     @app.post("/v1/load_lora_adapter")

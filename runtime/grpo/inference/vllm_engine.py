@@ -64,7 +64,7 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
     inference = settings.spec.inference
     chosen: dict[str, object] = {
         "--revision": model.revision,
-        "--dtype": "bfloat16",
+        "--dtype": settings.plan.dtype,
         "--max-model-len": max_model_len,
         "--max-num-seqs": sequences_in_flight(settings),
         "--tensor-parallel-size": max(inference.gpus, 1),

@@ -1,10 +1,13 @@
 """Starts a plan's pods as processes, restarts what crashes, and sees the run to its end."""
 
+import contextlib
+import json
 import os
 import secrets
+import shutil
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from grpo.errors import RunError
@@ -21,12 +24,21 @@ from grpo.spec import GRPORun
 
 class Launcher:
     def __init__(
-        self, run: GRPORun, layout: Plan, base: Path, revision: str | None, outputs: Outputs, gpus: list[str]
+        self,
+        run: GRPORun,
+        layout: Plan,
+        base: Path,
+        revisions: dict[str, str],
+        outputs: Outputs,
+        gpus: list[str],
     ) -> None:
         self._layout, self._outputs = layout, outputs
         self._restarts_left = run.spec.backoff_limit
-        self._state = outputs.folder / ".state"
-        self._state.mkdir(exist_ok=True)
+        self._frozen_seconds = run.spec.watchdog.frozen_seconds
+        self._state = outputs.state
+        if not outputs.checkpoint_steps():  # nothing ties what is there to this experiment
+            shutil.rmtree(self._state, ignore_errors=True)
+        self._state.mkdir(mode=0o700, exist_ok=True)
         outputs.logs.mkdir(exist_ok=True)
         (self._state / "spec.json").write_text(run.model_dump_json(), encoding="utf-8")
 
@@ -34,12 +46,13 @@ class Launcher:
         self._listener = listen(LOOPBACK)
         url, token = f"http://{LOOPBACK}:{self._listener.getsockname()[1]}", secrets.token_urlsafe()
         self._rollout = RolloutClient(url, token)
+        outputs.access.write_text(json.dumps({"url": url, "token": token, "base": str(base)}))
         self._gpu_variables = gpu_variables(layout, gpus)
         self._variables = {
             **{name: value for name, value in os.environ.items() if name not in list(Variable)},
             Variable.SPEC: str(self._state / "spec.json"),
             Variable.BASE: str(base),
-            Variable.REVISION: revision or "",
+            Variable.REVISIONS: json.dumps(revisions),
             Variable.OUTPUT: str(outputs.folder),
             Variable.ROLLOUT_URL: url,
             Variable.TOKEN: token,
@@ -64,26 +77,28 @@ class Launcher:
                         show(progress)
                     time.sleep(0.2)
             finally:
-                for processes in reversed(
-                    [self._pods[pod] for pod in self._layout.pods if pod in self._pods]
-                ):
-                    processes.stop(asked=bool(signals), impatient=lambda: len(signals) > 1)
+                # The first rank goes first, since it needs all the others for its checkpoint.
+                for pod in sorted(self._pods, key=lambda pod: pod.name != "trainer"):
+                    self._pods[pod].stop(asked=bool(signals), impatient=lambda: len(signals) > 1)
+                self._outputs.access.unlink()
                 self._listener.close()
         except RunError as error:
-            self._outputs.write_summary("Failed", str(error))
+            with contextlib.suppress(OSError):  # the error may be a full disk
+                self._outputs.write_summary("Failed", str(error))
             raise
 
     def _complete(self, tell: Callable[[str], None]) -> bool:
         for pod, processes in list(self._pods.items()):
-            if not (ended := processes.ended()):
+            if not (ended := processes.ended(self._frozen_seconds)):
                 continue
             if ended.role == Role.TRAINER and ended.exit_code() == Exit.DONE:
                 return True
             failure = f"{ended.role} failed: {ended.last_words()}"
-            if ended.exit_code() == Exit.FATAL or not self._restarts_left:
+            counts = ended.exit_code() not in (Exit.STOPPED, Exit.REGROUP)
+            if ended.exit_code() == Exit.FATAL or (counts and not self._restarts_left):
                 raise RunError(f"{failure}\nIts log is {self._log(pod, ended.role)}")
-            tell(f"{failure}; restarting it")
-            self._restarts_left -= 1
+            tell(f"{failure if counts else f'{pod.name} stopped'}; restarting it")
+            self._restarts_left -= counts
             processes.stop()
             self._start(pod)
         return False
@@ -92,17 +107,18 @@ class Launcher:
         state = self._state / pod.name
         state.mkdir(exist_ok=True)
         variables = {**self._variables, **self._gpu_variables[pod.name], Variable.STATE: str(state)}
+        variables[Variable.RANK] = str(pod.first_rank)
         inherit = []
         if Role.ROLLOUT in pod.roles:
             inherit.append(self._listener.fileno())
             variables[Variable.SOCKET] = str(self._listener.fileno())
 
-        def start(role: Role) -> RoleProcess:
+        def start(role: Role, own: Mapping[str, str], files: Path) -> RoleProcess:
             with self._log(pod, role).open("ab") as log:
-                return RoleProcess(role, variables, state / f"{role}.error", log, inherit)
+                return RoleProcess(role, own, files, log, inherit)
 
-        self._pods[pod] = PodProcesses(map(start, pod.roles))
+        self._pods[pod] = PodProcesses(pod.roles, variables, start)
 
     def _log(self, pod: Pod, role: Role) -> Path:
         """`ROLE.log` for a role's first replica, and `ROLE-1.log` and so on for the others."""
-        return self._outputs.logs / f"{pod.name.removesuffix('-0') if len(pod.roles) == 1 else role}.log"
+        return self._outputs.logs / f"{pod.name.removesuffix('-0') if role == pod.roles[0] else role}.log"

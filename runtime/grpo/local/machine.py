@@ -1,19 +1,26 @@
 """Fits a spec to this machine: its GPUs, and what is installed."""
 
+import importlib.metadata
 import importlib.util
 import os
+import subprocess
+import sys
 
-from grpo.plan import Plan, plan
+from grpo.plan import Plan, Role, plan
 from grpo.spec import RunSpec, SpecError
+
+
+def _torch_version() -> str | None:
+    """This process does not import it."""
+    return next((found.version for found in importlib.metadata.distributions(name="torch")), None)
 
 
 def visible_gpus() -> list[str]:
     """As entries of `CUDA_VISIBLE_DEVICES`."""
-    if importlib.util.find_spec("torch") is None:
+    if (version := _torch_version()) is None or version.endswith("+cpu"):
         return []
-    import torch
-
-    count = torch.cuda.device_count()
+    asked = [sys.executable, "-P", "-c", "import torch; print(torch.cuda.device_count())"]
+    count = int(subprocess.run(asked, stdout=subprocess.PIPE, check=True).stdout)
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [name.strip() for name in listed.split(",")][:count] if listed else [str(n) for n in range(count)]
 
@@ -36,15 +43,19 @@ def fit(spec: RunSpec, gpus: list[str]) -> Plan:
         spec.training.gpus = 1 if gpus or spec.inference.gpus else 0
     layout = plan(spec)
     if (needed := sum(pod.gpus for pod in layout.pods)) > len(gpus):
-        fields = "spec.training.gpus" + (" and spec.inference.gpus" if spec.inference.gpus else "")
+        fields = " and ".join(
+            f"spec.{name}.gpus" for name in ("training", "inference", "scorer") if getattr(spec, name).gpus
+        )
         raise SpecError(f"{fields}: the run needs {needed} GPU(s), and has {len(gpus)} here")
-    if importlib.util.find_spec("torch") is None:
+    if _torch_version() is None:
         raise SpecError("training needs PyTorch: install grpo-operator with its `trainer` extra")
     if layout.engine == "vllm" and importlib.util.find_spec("vllm") is None:
         raise SpecError(
             "spec.inference.engine: vLLM is not installed; install grpo-operator with its `vllm` extra, "
             "or set this to transformers"
         )
+    if spec.training.optimizer == "adamw_8bit" and importlib.util.find_spec("bitsandbytes") is None:
+        raise SpecError("spec.training.optimizer: adamw_8bit needs grpo-operator's `8bit` extra")
     return layout
 
 
@@ -52,7 +63,7 @@ def gpu_variables(layout: Plan, gpus: list[str]) -> dict[str, dict[str, str]]:
     """For each pod. The trainer takes the first GPUs, and the replicas those that follow."""
     remaining = iter(gpus)
     variables = {}
-    for pod in sorted(layout.pods, key=lambda pod: pod.name != "trainer"):
+    for pod in sorted(layout.pods, key=lambda pod: Role.TRAINER not in pod.roles):
         variables[pod.name] = {"CUDA_VISIBLE_DEVICES": ",".join(next(remaining) for _ in range(pod.gpus))}
         if len(set(gpus)) < len(gpus):
             # A GPU listed twice stands in for two, which NCCL allows only to what it takes for two machines.

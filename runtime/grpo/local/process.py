@@ -1,9 +1,9 @@
 """A role's process, which cannot outlive its launcher."""
 
-import contextlib
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -22,19 +22,28 @@ class RoleProcess:
         self,
         role: Role,
         variables: Mapping[str, str],
-        error_file: Path,
+        files: Path,
         log: IO[bytes] | None,
         inherit: Sequence[int] = (),
     ) -> None:
+        """`files` is the path, less the suffix, of those in which the role shows its pulse and its last words."""
         self.role = role
-        self._error_file = error_file
-        error_file.unlink(missing_ok=True)
+        self._error_file, self._pulse = files.with_suffix(".error"), files.with_suffix(".pulse")
+        self._error_file.write_text(" ")  # so that there is room for them on a full disk
+        self._pulse.touch()
+        self._pulse_time, self._missed_seconds, self._checked_at = 0, 0.0, time.monotonic()
+        self._frozen = False
+        own = {
+            Variable.ERROR_FILE: str(self._error_file),
+            Variable.PULSE: str(self._pulse),
+            "PYTHONUNBUFFERED": "1",
+        }
         self._guard = subprocess.Popen(
             ["sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=0
         )
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "grpo", "role", role],
-            env={**variables, Variable.ERROR_FILE: str(error_file), "PYTHONUNBUFFERED": "1"},
+            env={**variables, **own},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -46,12 +55,25 @@ class RoleProcess:
         return self._process.poll()
 
     def last_words(self) -> str:
-        with contextlib.suppress(FileNotFoundError):
-            return self._error_file.read_text(encoding="utf-8")
+        if self._frozen:
+            return f"was frozen for {self._missed_seconds:.0f} s (spec.watchdog.frozenSeconds)"
+        if words := self._error_file.read_text(encoding="utf-8").strip():
+            return words
         code = self._process.returncode
         return f"ended by a signal ({signal.strsignal(-code)})" if code < 0 else f"ended with code {code}"
 
+    def kill_if_frozen(self, seconds: float) -> None:
+        """Time between two calls counts for a second at most: a machine that slept has frozen nothing."""
+        pulse_time, now = self._pulse.stat().st_mtime_ns, time.monotonic()
+        missed = self._missed_seconds + min(now - self._checked_at, 1)
+        self._missed_seconds = missed if pulse_time == self._pulse_time else 0
+        self._pulse_time, self._checked_at = pulse_time, now
+        if self._missed_seconds > seconds and self.exit_code() is None:
+            self._frozen = True
+            self._process.kill()
+
     def terminate(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
         self._process.terminate()
 
     def kill(self) -> None:

@@ -1,23 +1,50 @@
-"""Runs a pod's roles as processes. They end together, since a trainer and its vLLM share memory."""
+"""Runs a pod's roles as processes. They end together, since they share memory or a model's shards."""
 
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from grpo.local.process import RoleProcess
 from grpo.plan import GRACE_SECONDS, Exit, Role, Variable
-from grpo.settings import variable
+from grpo.settings import read_settings
 from grpo.waiting import PATIENCE_SECONDS
+
+Start = Callable[[Role, Mapping[str, str], Path], RoleProcess]
+
+
+def process_variables(roles: Sequence[Role], pod: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """Each rank sees one of the pod's GPUs, and the other roles that of the first."""
+    ranks = roles.count(Role.TRAINER)
+    gpus = pod.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(ranks)))).split(",")
+    for index, role in enumerate(roles):
+        own = dict(pod)
+        if ranks > 1:
+            local = index if role == Role.TRAINER else 0
+            own |= {
+                Variable.RANK: str(int(pod.get(Variable.RANK, 0)) + local),
+                "CUDA_VISIBLE_DEVICES": gpus[local],
+            }
+            if len(set(gpus)) < len(gpus):
+                own["NCCL_HOSTID"] = f"rank-{own[Variable.RANK]}"
+        yield own
 
 
 class PodProcesses:
-    def __init__(self, processes: Iterable[RoleProcess]) -> None:
-        self._processes = list(processes)
+    def __init__(self, roles: Sequence[Role], variables: Mapping[str, str], start: Start) -> None:
+        state = Path(variables[Variable.STATE])
+        self._processes = [
+            start(role, own, state / f"{role}-{index}")
+            for index, (role, own) in enumerate(zip(roles, process_variables(roles, variables), strict=True))
+        ]
 
-    def ended(self) -> RoleProcess | None:
-        return next((process for process in self._processes if process.exit_code() is not None), None)
+    def ended(self, frozen_seconds: float) -> RoleProcess | None:
+        """The process whose end says most: a rank that only followed another out says least."""
+        for process in self._processes:
+            process.kill_if_frozen(frozen_seconds)
+        ended = [process for process in self._processes if process.exit_code() is not None]
+        return min(ended, key=lambda process: process.exit_code() == Exit.REGROUP, default=None)
 
     def stop(self, asked: bool = False, impatient: Callable[[], bool] = lambda: False) -> None:
         """A trainer gets time to write a checkpoint. The other roles have nothing to save.
@@ -25,11 +52,15 @@ class PodProcesses:
         Whoever `asked` for the stop can also cut it short, so then the trainer gets as long as it needs.
         """
         deadline = time.monotonic() + (PATIENCE_SECONDS if asked else GRACE_SECONDS)
-        for process in self._processes:
-            if process.role == Role.TRAINER:
-                process.terminate()
-                while process.exit_code() is None and time.monotonic() < deadline and not impatient():
-                    time.sleep(0.05)
+        trainers = [process for process in self._processes if process.role == Role.TRAINER]
+        for process in trainers:
+            process.terminate()
+        while (
+            any(each.exit_code() is None for each in trainers)
+            and time.monotonic() < deadline
+            and not impatient()
+        ):
+            time.sleep(0.05)
         for process in self._processes:
             process.kill()
 
@@ -43,12 +74,12 @@ def count_signals(*numbers: signal.Signals) -> list[int]:
     return received
 
 
-def supervise(roles: Iterable[Role]) -> tuple[int, str]:
+def supervise(roles: Sequence[Role]) -> tuple[int, str]:
     """Several roles in one container: the exit code and last words of the first to end."""
     signals = count_signals(signal.SIGTERM, signal.SIGINT)
-    state = Path(variable(Variable.STATE))
-    pod = PodProcesses(RoleProcess(role, os.environ, state / f"{role}.error", log=None) for role in roles)
-    while not (ended := pod.ended()) and not signals:
+    frozen_seconds = read_settings().spec.watchdog.frozen_seconds
+    pod = PodProcesses(roles, os.environ, lambda role, own, files: RoleProcess(role, own, files, None))
+    while not (ended := pod.ended(frozen_seconds)) and not signals:
         time.sleep(0.1)
     pod.stop(asked=bool(signals))
     if ended is None:

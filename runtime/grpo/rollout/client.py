@@ -1,9 +1,8 @@
 """How the other roles talk to the rollout API. Every call is safe to repeat, and is, while it is away."""
 
+import json
 import logging
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from grpo.connection import Connection, Unreachable
 from grpo.rollout import messages as m
@@ -11,27 +10,29 @@ from grpo.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
-_REPLICAS = TypeAdapter(list[m.Replica])
-
 
 class RolloutClient:
     def __init__(self, url: str, token: str) -> None:
         self._connection = Connection("the rollout API", url, token)
 
-    def worker_beat(self, beat: m.WorkerBeat) -> None:
-        self._call("POST", "/workers", beat)
+    def beat(self, beat: m.Beat) -> m.Roster:
+        """One try: the next beat is the retry."""
+        return m.Roster.model_validate_json(self._connection.call("POST", "/beats", beat, timeout=10))
+
+    def roster(self) -> m.Roster:
+        return m.Roster.model_validate_json(self._call("GET", "/roster"))
+
+    def dismiss(self, attempt: int, peer: m.Peer, reason: str) -> None:
+        self._call("POST", "/dismissals", m.Dismissal(attempt=attempt, id=peer.id, reason=reason[:2000]))
+
+    def revisions(self) -> dict[str, str]:
+        return dict(json.loads(self._call("GET", "/revisions")))
 
     def wait_for_inputs(self) -> m.Inputs:
         deadline = Deadline("an env worker to check the data")
         while (answer := self._call("GET", "/inputs")) == b"null":
             deadline.check(pause=0.2)
         return m.Inputs.model_validate_json(answer)
-
-    def replica_beat(self, replica: m.Replica) -> None:
-        self._call("POST", "/replicas", replica)
-
-    def replicas(self) -> list[m.Replica]:
-        return _REPLICAS.validate_json(self._call("GET", "/replicas"))
 
     def lease(self, limit: int) -> m.Leases:
         return m.Leases.model_validate_json(self._call("POST", "/leases", m.LeaseRequest(limit=limit)))
@@ -42,8 +43,8 @@ class RolloutClient:
     def submit(self, task: m.Task, group: m.Group) -> None:
         self._call("POST", "/groups", m.Submission(task=task, group=group))
 
-    def drop(self, task: m.Task, reason: str) -> None:
-        self._call("POST", "/drops", m.Drop(task=task, reason=reason))
+    def drop(self, drop: m.Drop) -> None:
+        self._call("POST", "/drops", drop)
 
     def start_attempt(self, request: m.AttemptRequest) -> int:
         return int(self._call("POST", "/attempts", request))
@@ -60,8 +61,8 @@ class RolloutClient:
     def commit(self, version: m.Version) -> None:
         self._call("POST", "/commits", m.Commit(version=version))
 
-    def report(self, progress: m.Progress) -> None:
-        self._call("POST", "/status", progress)
+    def report(self, attempt: int, progress: m.Progress) -> None:
+        self._call("POST", f"/status?attempt={attempt}", progress)
 
     def status(self) -> m.Progress | None:
         """One quick try, for a launcher that has other things to watch."""

@@ -1,45 +1,44 @@
 """The durable record of a run's work: every task, its lease, and the group that settled it.
 
-A slot of a batch is one row. It is open while it has neither a group nor a live lease. Dropping its group
-records the reason and leaves the slot open for its next try. A commit deletes what a checkpoint has made
-final, and a new attempt deletes whatever came from weights that its checkpoint does not have.
+A slot of a batch is one row, or one group from outside. It is open while it has neither a group nor a live
+lease. Dropping its group records the cause and leaves the slot open for its next try. A commit deletes what a
+checkpoint has made final, and a new attempt deletes whatever came from weights that its checkpoint does not have.
 """
 
 import json
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
-from grpo.errors import FatalError
+from grpo.mix import place_of
+from grpo.rollout.database import open_database
 from grpo.rollout.messages import AttemptRequest, Group, Kind, Publication, Schedule, Task, Version
 
 FORMAT = 1
-LEASE_SECONDS = 20.0
 
-SCHEMA = f"""
-BEGIN;
+SCHEMA = """
 CREATE TABLE run (id INTEGER PRIMARY KEY CHECK (id = 0), state TEXT NOT NULL);
 CREATE TABLE slots (
     kind TEXT NOT NULL,
     step INTEGER NOT NULL,
     slot INTEGER NOT NULL,
-    dropped TEXT NOT NULL DEFAULT '[]',  -- the reason for each try so far
+    outside INTEGER,  -- the environment that pushes its group; null if the slot is leased
+    digest BLOB UNIQUE,  -- of a pushed group
+    dropped TEXT NOT NULL DEFAULT '[]',  -- the cause for each try so far
     leased_until REAL NOT NULL DEFAULT 0,
     newest INTEGER,  -- the newest policy version in the group; null until there is one
     scored_group BLOB,
     PRIMARY KEY (kind, step, slot)
 );
 CREATE INDEX unsettled ON slots (kind, step, slot) WHERE newest IS NULL;
-PRAGMA user_version = {FORMAT};
-COMMIT;
 """
 
 THE_TASK = (
     "kind = :kind AND step = :step AND slot = :slot "
-    "AND json_array_length(dropped) = :tries AND newest IS NULL"
+    "AND json_array_length(dropped) = :tries AND newest IS NULL AND outside IS NULL"
 )
 
 
@@ -53,23 +52,23 @@ class State(BaseModel, frozen=True):
     committed: int = 0
     published: int | None = None
     replicas: list[str] = []
+    revisions: dict[str, str] = {}
 
 
 class Ledger:
-    def __init__(self, file: Path) -> None:
-        self._db = sqlite3.connect(file, check_same_thread=False)
-        (found,) = self._db.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
-            raise FatalError(f"{file} has format {found}, from a later release; this one reads {FORMAT}")
-        self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = FULL")
-        if found == 0:
-            self._db.executescript(SCHEMA)
+    def __init__(self, file: Path, lease_seconds: float) -> None:
+        self._db = open_database(file, SCHEMA, FORMAT)
+        self._lease_seconds = lease_seconds
         stored = self._db.execute("SELECT state FROM run").fetchone()
         self.state = State.model_validate_json(stored[0]) if stored else State()
 
     def close(self) -> None:
         self._db.close()
+
+    def pin(self, revisions: dict[str, str]) -> None:
+        if not self.state.revisions:
+            with self._changing(revisions=revisions):
+                pass
 
     def start_attempt(self, request: AttemptRequest) -> int:
         """Rewind to the trainer's checkpoint. Nothing is leased until it publishes those weights."""
@@ -88,7 +87,7 @@ class Ledger:
     def publish(self, publication: Publication) -> None:
         """Record that these replicas hold a version, and open the steps that it is fresh enough for."""
         attempt, step = publication.version
-        self._require(attempt)
+        self.require(attempt)
         if step < (self.state.published or self.state.committed):
             raise Conflict(f"version {step} is older than the published one")
         schedule = self.state.schedule
@@ -97,14 +96,14 @@ class Ledger:
                 self._open("train", ahead, schedule.prompts_per_step)
 
     def open_evaluation(self, version: Version, rows: int) -> None:
-        self._require(version.attempt)
+        self.require(version.attempt)
         if version.step != self.state.published:
             raise Conflict(f"version {version.step} is not the published one")
         with self._db:
             self._open("eval", version.step, rows)
 
     def commit(self, version: Version) -> None:
-        self._require(version.attempt)
+        self.require(version.attempt)
         with self._changing(committed=max(version.step, self.state.committed)):
             self._db.execute("DELETE FROM slots WHERE step <= ?", (version.step,))
 
@@ -112,25 +111,25 @@ class Ledger:
         """Evaluations come first, since the trainer waits for them; then the oldest step."""
         rows = self._db.execute(
             "SELECT kind, step, slot, json_array_length(dropped) FROM slots INDEXED BY unsettled"
-            " WHERE newest IS NULL AND leased_until <= ? ORDER BY kind, step, slot LIMIT ?",
+            " WHERE newest IS NULL AND outside IS NULL AND leased_until <= ? ORDER BY kind, step, slot LIMIT ?",
             (now, limit),
         )
         tasks = [
             Task(attempt=self.state.attempt, kind=kind, step=step, slot=slot, tries=tries)
             for kind, step, slot, tries in rows
         ]
-        self._lease_until(now + LEASE_SECONDS, tasks)
+        self._lease_until(now + self._lease_seconds, tasks)
         return tasks
 
     def renew(self, tasks: Sequence[Task], now: float) -> None:
-        self._lease_until(now + LEASE_SECONDS, tasks, "AND leased_until > 0")
+        self._lease_until(now + self._lease_seconds, tasks, "AND leased_until > 0")
 
     def release(self, task: Task) -> None:
         self._lease_until(0, [task])
 
     def submit(self, task: Task, group: Group) -> None:
         """The first group for a task stands, so submitting again is harmless."""
-        self._require(task.attempt)
+        self.require(task.attempt)
         oldest = min(sample.oldest for sample in group.samples)
         newest = max(sample.newest for sample in group.samples)
         last = task.step if task.kind == "eval" else task.step - 1
@@ -143,18 +142,53 @@ class Ledger:
                 {**task.model_dump(), "newest": newest.step, "group": group.model_dump_json().encode()},
             )
 
-    def drop(self, task: Task, reason: str) -> None:
-        self._require(task.attempt)
+    def vacancies(self, environment: int) -> int:
+        """How many more groups an environment from outside can push for now."""
+        query = "SELECT count(*) FROM slots INDEXED BY unsettled WHERE newest IS NULL AND outside = ?"
+        return int(self._db.execute(query, (environment,)).fetchone()[0])
+
+    def pushed(self, environment: int) -> int:
+        """How many of its groups wait for a step."""
+        query = "SELECT count(newest) FROM slots WHERE kind = 'train' AND step > ? AND outside = ?"
+        return int(self._db.execute(query, (self.state.published or 0, environment)).fetchone()[0])
+
+    def offer(
+        self, environment: int, group: Group, digest: bytes
+    ) -> Literal["received", "repeated", "unusable"]:
+        """Put a pushed group in the oldest of its environment's slots that its versions are right for."""
+        oldest = min(sample.oldest for sample in group.samples)
+        newest = max(sample.newest for sample in group.samples)
+        if self._db.execute("SELECT 1 FROM slots WHERE digest = ?", (digest,)).fetchone():
+            return "repeated"
+        if not oldest.attempt == newest.attempt == self.state.attempt:
+            return "unusable"
+        with self._db:
+            filled = self._db.execute(
+                "UPDATE slots SET newest = :newest, scored_group = :group, digest = :digest WHERE rowid = ("
+                " SELECT rowid FROM slots INDEXED BY unsettled WHERE newest IS NULL AND outside = :environment"
+                " AND step > :newest AND step <= :last ORDER BY kind, step, slot LIMIT 1)",
+                {
+                    "environment": environment,
+                    "newest": newest.step,
+                    "last": oldest.step + 1 + self.state.schedule.max_staleness,
+                    "group": group.model_dump_json().encode(),
+                    "digest": digest,
+                },
+            ).rowcount
+        return "received" if filled else "unusable"
+
+    def drop(self, task: Task, cause: str) -> None:
+        self.require(task.attempt)
         with self._db:
             self._db.execute(
-                "UPDATE slots SET leased_until = 0, dropped = json_insert(dropped, '$[#]', :reason)"
+                "UPDATE slots SET leased_until = 0, dropped = json_insert(dropped, '$[#]', :cause)"
                 f" WHERE {THE_TASK}",
-                {**task.model_dump(), "reason": reason},
+                {**task.model_dump(), "cause": cause},
             )
 
     def unsettled(self, attempt: int, kind: Kind, step: int) -> int:
         """How many groups a batch still lacks."""
-        self._require(attempt)
+        self.require(attempt)
         slots, settled = self._db.execute(
             "SELECT count(*), count(newest) FROM slots WHERE kind = ? AND step = ?", (kind, step)
         ).fetchone()
@@ -169,14 +203,20 @@ class Ledger:
         ).fetchall()
         return [group for group, _ in rows], [reason for _, dropped in rows for reason in json.loads(dropped)]
 
-    def _require(self, attempt: int) -> None:
+    def require(self, attempt: int) -> None:
         if attempt != self.state.attempt:
             raise Conflict(f"attempt {attempt} is over; the ledger is at attempt {self.state.attempt}")
 
     def _open(self, kind: Kind, step: int, slots: int) -> None:
+        schedule = self.state.schedule
+
+        def outside(slot: int) -> int | None:
+            environment, _ = place_of(step, slot, slots, schedule.weights)
+            return environment if kind == "train" and environment in schedule.outside else None
+
         self._db.executemany(
-            "INSERT OR IGNORE INTO slots (kind, step, slot) VALUES (?, ?, ?)",
-            ((kind, step, slot) for slot in range(slots)),
+            "INSERT OR IGNORE INTO slots (kind, step, slot, outside) VALUES (?, ?, ?, ?)",
+            ((kind, step, slot, outside(slot)) for slot in range(slots)),
         )
 
     def _lease_until(self, moment: float, tasks: Sequence[Task], condition: str = "") -> None:

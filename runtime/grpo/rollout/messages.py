@@ -1,17 +1,32 @@
 """What the roles say to the rollout API, and what it answers."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+import itertools
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from grpo.plan import Role
+from grpo.spec import RunSpec
+from grpo.spec.status import Alarm
+
 MAX_EVAL_ROWS = 100_000
+MAX_REWARD = 1e12
+
+T = TypeVar("T")
+Many = Annotated[list[T], Field(fail_fast=True)]
+"""One error is enough; a million would fill the memory."""
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
+Logprob = Annotated[float, Field(ge=-1e6, le=1e-3)]
+Score = Annotated[float, Field(ge=-MAX_REWARD, le=MAX_REWARD)]
+Label = Annotated[str, Field(max_length=300)]
 Kind = Literal["train", "eval"]
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, extra="forbid")
+    # With a length to check, Pydantic also refuses half of a surrogate pair, which could not be stored.
+    model_config = ConfigDict(allow_inf_nan=False, extra="forbid", str_max_length=2**26)
 
 
 class Version(NamedTuple):
@@ -41,36 +56,60 @@ class Task(Message):
 
 
 class Completion(Message):
-    token_ids: list[Count] = Field(min_length=1)
-    logprobs: list[float]
+    """What follows a prompt. The lists of numbers have an entry for each token that the model wrote."""
+
+    token_ids: Many[Count] = Field(min_length=1)
+    observed: Many[tuple[Count, Count]] = []
+    """The spans of `token_ids` that the model did not write, such as a tool's reply, as start and end."""
+    logprobs: Many[Logprob] | None
+    """The sampler's. Only a group from outside may lack them."""
+    temperature: float = Field(1.0, ge=0, le=100)
     finish_reason: Literal["stop", "length"]
     oldest: Version
     newest: Version
     """A sync can fall within a completion; these are the weights behind its first and last token."""
+    reference_logprobs: Many[Logprob] | None = None
+    advantages: Many[Score] | None = None
+    """In place of the one that follows from the reward."""
+
+    @property
+    def written(self) -> int:
+        return len(self.token_ids) - sum(end - start for start, end in self.observed)
 
     @model_validator(mode="after")
-    def _a_logprob_for_each_token(self) -> Self:
-        if len(self.logprobs) != len(self.token_ids):
-            raise ValueError(f"{len(self.logprobs)} logprobs for {len(self.token_ids)} tokens")
+    def _a_number_for_each_token(self) -> Self:
+        bounds = [*itertools.chain(*self.observed), len(self.token_ids)]
+        if bounds != sorted(bounds) or not self.written:
+            raise ValueError("observed must be spans in order that leave the model at least one token")
+        for name in ("logprobs", "reference_logprobs", "advantages"):
+            if (values := getattr(self, name)) is not None and len(values) != self.written:
+                raise ValueError(f"{len(values)} {name} for {self.written} tokens")
         return self
 
 
 class Sample(Completion):
     text: str
-    reward: float | None
+    reward: Score | None
     """None if no reward applied to it."""
-    rewards: dict[str, float | None] = {}
-    extra: dict[str, str] = {}
+    rewards: dict[str, Score | None] = Field({}, max_length=64)
+    extra: dict[str, str] = Field({}, max_length=256)
 
 
 class Group(Message):
-    environment: str
-    row: Count
-    prompt: str | list[dict[str, Any]]
+    environment: Label
+    row: Count | None
+    """None for a group from outside."""
+    prompt: str | Many[dict[str, str]]
     """As the dataset has it."""
-    prompt_ids: list[Count] = Field(min_length=1)
-    samples: list[Sample] = Field(min_length=1)
-    metrics: dict[str, float] = {}
+    prompt_ids: Many[Count] = Field(min_length=1)
+    samples: Many[Sample] = Field(min_length=1, max_length=1024)
+    metrics: dict[str, Score] = Field({}, max_length=256)
+
+
+def has_spread(rewards: Sequence[float | None]) -> bool:
+    """Rewards within a millionth of their size differ only by rounding."""
+    known = [reward for reward in rewards if reward is not None]
+    return len(known) > 1 and max(known) - min(known) > 1e-6 * max(map(abs, known))
 
 
 class Submission(Message):
@@ -80,30 +119,65 @@ class Submission(Message):
 
 class Drop(Message):
     task: Task
-    reason: str = Field(max_length=2000)
+    cause: Literal["no_reward", "no_spread", "fault"]
 
 
 class Inputs(Message):
     """What env workers learn from the data, which the other roles never read."""
 
     max_model_len: Count
+    vocabulary: Count
     eval_rows: Count
-    hashes: dict[str, str]
-    """SHA-256 of each data and reward file, by the path of the field that names it."""
-    model_revision: str | None
+    hashes: dict[Label, Label] = Field(max_length=4096)
+    """SHA-256 of each dataset and file, by the path of the field that names it."""
+    revisions: dict[Label, Label] = Field(max_length=4096)
+    """The commit of each model and dataset from the hub, likewise."""
+
+    def misfit(self, group: Group) -> str | None:
+        """Why the model cannot be trained on this group, if it cannot."""
+        longest = len(group.prompt_ids) + max(len(sample.token_ids) for sample in group.samples)
+        highest = max(*group.prompt_ids, *(max(sample.token_ids) for sample in group.samples))
+        if longest > self.max_model_len:
+            return f"a sequence has {longest} tokens, and spec.inference.maxModelLen is {self.max_model_len}"
+        if highest >= self.vocabulary:
+            return f"the token {highest} is not among the model's {self.vocabulary}"
+        return None
 
 
-class WorkerBeat(Message):
-    worker: str = Field(max_length=100)
-    inputs: Inputs
-    tasks: list[Task] = Field(max_length=4096)
+class Peer(Message):
+    id: Label
+    """New with every start, so that a restarted server is not taken for the one that was synced."""
+    url: Label
+
+
+class Beat(Message):
+    id: Label
+    role: Role
+    rank: Count = 0
+    url: Label | None = None
+    """Where it serves, once it does."""
+    waits_for: Many[Label] = Field([], max_length=1024)
+    """The addresses that it has requests out to."""
+    inputs: Inputs | None = None
+    tasks: Many[Task] = Field([], max_length=4096)
     """The leases to renew."""
 
 
-class Replica(Message):
-    id: str = Field(max_length=100)
-    """New with every start, so that a restarted server is not taken for the one that was synced."""
-    url: str = Field(max_length=300)
+class Roster(Message):
+    """Who is up."""
+
+    replicas: list[Peer] = []
+    scorer: str | None = None
+    leader: str | None = None
+    """Where the trainer's first rank waits for the others."""
+    restart: str | None = None
+    """Why the role that asked must restart, if it must."""
+
+
+class Dismissal(Message):
+    attempt: Count
+    id: Label
+    reason: str = Field(max_length=2000)
 
 
 class LeaseRequest(Message):
@@ -121,19 +195,33 @@ class Schedule(Message):
     steps: int = Field(ge=1, lt=2**31)
     prompts_per_step: int = Field(ge=1, le=4096)
     max_staleness: int = Field(ge=0, le=16)
+    weights: tuple[Annotated[float, Field(gt=0, le=1e12)], ...] = Field((1,), min_length=1, max_length=32)
+    """Of the environments."""
+    outside: Many[Count] = Field([], max_length=32)
+    """The environments whose slots are not leased, but filled by groups that are pushed."""
+
+    @classmethod
+    def of(cls, spec: RunSpec) -> Self:
+        return cls(
+            steps=spec.training.steps,
+            prompts_per_step=spec.training.prompts_per_step,
+            max_staleness=spec.training.max_staleness,
+            weights=tuple(environment.weight for environment in spec.environments),
+            outside=[index for index, environment in enumerate(spec.environments) if environment.atropos],
+        )
 
 
 class AttemptRequest(Message):
     step: Count
     """The step of the checkpoint that the trainer starts from."""
-    after: Count
+    after: int = Field(ge=0, lt=2**30)
     """The last attempt that the trainer knows of, in case the ledger was lost."""
     schedule: Schedule
 
 
 class Publication(Message):
     version: Version
-    replicas: list[str] = Field(max_length=1024)
+    replicas: Many[Label] = Field(max_length=1024)
 
 
 class EvaluationRequest(Message):
@@ -150,7 +238,7 @@ class Batch(Message):
     """Groups still to come. Until it is 0, the lists are empty."""
     groups: list[Group]
     dropped: list[str]
-    """The reason for each group that was dropped on the way."""
+    """The cause for each group that was dropped on the way."""
 
 
 class Progress(Message):
@@ -162,3 +250,4 @@ class Progress(Message):
     tokens_per_second: float | None = None
     eval_before: float | None = None
     eval_after: float | None = None
+    alarms: Many[Alarm] = Field([], max_length=8)

@@ -1,21 +1,36 @@
 """Who has been heard from lately. It lives in memory: heartbeats fill it again within seconds."""
 
-import time
-from typing import Generic, TypeVar
-
-SILENCE_SECONDS = 20.0
-
-T = TypeVar("T")
+from grpo.plan import Role
+from grpo.rollout.messages import Beat, Peer, Roster
 
 
-class Presence(Generic[T]):
-    def __init__(self) -> None:
-        self._heard: dict[str, tuple[float, T]] = {}
+class Presence:
+    def __init__(self, silence_seconds: float) -> None:
+        self._silence = silence_seconds
+        self._heard: dict[str, tuple[float, Beat]] = {}
 
-    def beat(self, name: str, value: T) -> None:
-        self._heard[name] = (time.monotonic(), value)
+    def note(self, beat: Beat, now: float) -> bool:
+        """Whether this is a newcomer. It replaces any earlier server at its address."""
+        new = beat.id not in self._heard
+        self._heard = {
+            name: (then, other)
+            for name, (then, other) in self._heard.items()
+            if now - then < self._silence and (name == beat.id or beat.url is None or other.url != beat.url)
+        }
+        self._heard[beat.id] = (now, beat)
+        return new
 
-    def alive(self) -> list[T]:
-        since = time.monotonic() - SILENCE_SECONDS
-        self._heard = {name: entry for name, entry in self._heard.items() if entry[0] > since}
-        return [value for _, value in self._heard.values()]
+    def alive(self, now: float, *roles: Role) -> list[Beat]:
+        """In the order of their coming."""
+        return [
+            beat for then, beat in self._heard.values() if now - then < self._silence and beat.role in roles
+        ]
+
+    def roster(self, now: float) -> Roster:
+        def serving(role: Role) -> list[Peer]:
+            return [Peer(id=beat.id, url=beat.url) for beat in self.alive(now, role) if beat.url]
+
+        scorer, leader = (
+            peers[-1].url if peers else None for peers in map(serving, (Role.SCORER, Role.TRAINER))
+        )
+        return Roster(replicas=serving(Role.INFERENCE), scorer=scorer, leader=leader)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from grpo.spec.cluster import Lifecycle, Storage
-from grpo.spec.environment import Environment, Reward
+from grpo.spec.environment import CHAT_FIELDS, NATIVE_FIELDS, REWARD_SOURCES, Environment, Reward
 from grpo.spec.pods import RESERVED_KEYS, Choice, EnvVar, PodSettings
 from grpo.spec.run import EXPERIMENT_FIELDS, MAX_FILES_BYTES, MAX_NAME_LENGTH, GRPORun, RunSpec
 
@@ -36,10 +36,9 @@ def rules_for(model: type[BaseModel]) -> list[Rule]:
     if issubclass(model, Choice):
         rules.append(_exactly_one(*model.options().values()))
     if model is Reward:
-        rules.append(_exactly_one("builtin", "function"))
+        rules.append(_exactly_one(*REWARD_SOURCES))
     if model is Environment:
-        rule = "!has(self.systemPrompt) || !has(self.chatTemplate) || self.chatTemplate"
-        rules.append(_rule(rule, "has no effect with chatTemplate: false", "systemPrompt"))
+        rules += _environment_rules()
     if model is Storage:
         rules.append(
             _rule("!has(self.size) || !has(self.existingClaim)", "has no effect with existingClaim", "size")
@@ -64,6 +63,17 @@ def _rule(rule: str, message: str, field: str | None = None) -> Rule:
 def _exactly_one(*fields: str) -> Rule:
     present = ", ".join(f"has(self.{field})" for field in fields)
     return _rule(f"[{present}].exists_one(present, present)", f"set exactly one of {', '.join(fields)}")
+
+
+def _environment_rules() -> Iterator[Rule]:
+    for field in CHAT_FIELDS:
+        rule = f"!has(self.{field}) || !has(self.chatTemplate) || self.chatTemplate"
+        yield _rule(rule, "has no effect with chatTemplate: false", field)
+    for field in NATIVE_FIELDS:
+        yield _rule(f"!has(self.{field}) || !has(self.atropos)", "has no effect with atropos", field)
+    yield _rule("has(self.dataset) || has(self.atropos)", "is required", "dataset")
+    yield _rule("has(self.rewards) || has(self.agent) || has(self.atropos)", "is required", "rewards")
+    yield _rule("!has(self.tools) || !has(self.agent)", "set at most one of tools and agent")
 
 
 def _leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -111,6 +121,12 @@ def _edit_rules() -> Iterator[Rule]:
             )
     steps = "training.steps"
     yield _rule(f"{_value(steps)} >= {_value(steps, 'oldSelf')}", "can only be raised", steps)
+    nodes = "training.nodes"
+    yield _rule(
+        f"{_value(nodes)} == 1 || {_value(nodes, 'oldSelf')} > 1 || {_has('storage.existingClaim')}",
+        "the run's volume was made for one node; resume it as a new run on a ReadWriteMany claim",
+        nodes,
+    )
 
 
 def _content_rules() -> Iterator[Rule]:
@@ -134,6 +150,11 @@ def _content_rules() -> Iterator[Rule]:
         "leaves no room for a prompt beside sampling.maxTokens",
         "inference.maxModelLen",
     )
+    yield _rule(
+        f"{_value('algorithm.miniBatches')} <= {_value('training.promptsPerStep')}",
+        "must be at most training.promptsPerStep",
+        "algorithm.miniBatches",
+    )
 
 
 def _layout_rules() -> Iterator[Rule]:
@@ -144,7 +165,7 @@ def _layout_rules() -> Iterator[Rule]:
     faults = [
         (
             "inference.gpus",
-            f"{shares} && {trainer} > 1",
+            f"{shares} && {trainer} * {_value('training.nodes')} > 1",
             "must be at least 1 beside a trainer on several GPUs",
         ),
         ("inference.gpus", f"{gpus} > 0 && {trainer} == 0", "must be 0 beside a trainer on the CPU"),
@@ -152,6 +173,11 @@ def _layout_rules() -> Iterator[Rule]:
             "inference.replicas",
             f"{shares} && {_value('inference.replicas')} > 1",
             "only one replica can share the trainer's GPU; set inference.gpus",
+        ),
+        (
+            "scorer.gpus",
+            f"{_value('scorer.gpus')} > 0 && {trainer} == 0",
+            "must be 0 beside a trainer on the CPU",
         ),
         ("inference.dataParallel", f"{gpus} == 0 && {copies} > 1", "needs inference.gpus of at least 1"),
         ("inference.engine", f"{engine} == 'vllm' && {gpus} + {trainer} == 0", "vllm needs a GPU"),

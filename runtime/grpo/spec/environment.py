@@ -1,58 +1,165 @@
 """The task: prompts, and how their completions are rewarded."""
 
-from typing import Literal, Self
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
 from grpo.spec.base import Section
 
+CodeName = Annotated[str, Field(pattern=r"^.+:[A-Za-z_][A-Za-z0-9_]*$", max_length=1024)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=63)]
+FilePath = Annotated[str, Field(min_length=1, max_length=1024)]
+
+Format = Literal["json", "csv", "parquet"]
+_FORMATS: dict[str, Format] = {
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".parquet": "parquet",
+}
+
+REWARD_SOURCES = ("builtin", "function", "url", "model")
+NATIVE_FIELDS = (
+    "dataset",
+    "evalDataset",
+    "rewards",
+    "systemPrompt",
+    "promptTemplate",
+    "maxPromptTokens",
+    "stop",
+    "tools",
+    "agent",
+    "chatTemplateFile",
+)
+"""What an Atropos environment brings itself."""
+CHAT_FIELDS = ("systemPrompt", "chatTemplateArgs", "chatTemplateFile", "tools", "agent")
+
 
 class Dataset(Section):
-    path: str = Field(min_length=1, max_length=1024)
-    """A JSONL file: a key of `files`, or a path, which `grpo run` resolves against the spec's folder."""
+    path: FilePath
+    """A JSONL, JSON, CSV or Parquet file (a key of `files`, a path or a URL), a dataset's folder, or its name
+    on the Hugging Face hub. `grpo run` resolves a relative path against the spec's folder."""
+    format: Format | None = None
+    """A file's format, if its name does not say. `json` is JSONL too."""
+    config: str | None = Field(None, min_length=1, max_length=256)
+    """The configuration of a hub dataset or a folder."""
+    split: str | None = Field(None, min_length=1, max_length=256)
+    """Its split, such as `test` or `train[:90%]`. Unset, `train`, or `test` for held-out rows."""
+    revision: str | None = Field(None, min_length=1, max_length=256)
+    """Its branch, tag or commit. A run stays on the commit that it started with."""
+    limit: int | None = Field(None, ge=1)
+    """Only this many rows are used, from the start."""
     prompt_field: str = Field("prompt", min_length=1, max_length=256)
     """The column that holds the prompt: a string, or a list of chat messages."""
     answer_field: str | None = Field(None, min_length=1, max_length=256)
     """The column that rewards get as `solution`. Unset, it is `solution` or `answer` if there is one."""
 
+    @property
+    def is_url(self) -> bool:
+        return "://" in self.path
+
+    @property
+    def file_format(self) -> Format | None:
+        """None for a folder or a hub name."""
+        name = urlsplit(self.path).path if self.is_url else self.path
+        return self.format or _FORMATS.get(PurePosixPath(name).suffix.lower())
+
+    @model_validator(mode="after")
+    def _a_file_has_no_splits(self) -> Self:
+        if self.file_format and (self.config or self.split or self.revision):
+            raise ValueError("config, split and revision have no effect on a single file")
+        return self
+
 
 class Reward(Section):
-    builtin: Literal["math"] | None = None
-    """A built-in reward. `math` is 1 if the completion's final answer equals the row's, and 0 if not."""
-    function: str | None = Field(None, pattern=r"^.+:[A-Za-z_][A-Za-z0-9_]*$", max_length=1024)
+    builtin: Literal["math", "exact_match", "regex", "json_schema", "length"] | None = None
+    """A built-in reward, with its settings in `args`."""
+    function: CodeName | None = None
     """Your own function, as `file.py:name` or `package.module:name`."""
+    url: str | None = Field(None, pattern=r"^https?://\S+$", max_length=2048)
+    """A service that is sent each group as JSON, and answers with a list of rewards."""
+    model: FilePath | None = None
+    """A sequence classifier, by hub name or folder. The scorer runs it."""
+    args: dict[str, Any] | None = None
+    """The reward's settings. A `function` is called once with them, and returns the reward function."""
+    name: Name | None = None
+    """Names the reward in the outputs. Unset, it follows from the source."""
     weight: float = 1.0
     """A completion's reward is the weighted sum over the environment's rewards."""
     input: Literal["auto", "text", "messages"] = "auto"
-    """The form in which the function gets prompts and completions. `auto` follows the row's prompt."""
+    """The form in which it gets prompts and completions. `auto` is `messages` for a prompt that is a list of
+    them, for several turns, for a `model` that has a chat template, and for TRL's own rewards."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.builtin is None) == (self.function is None):
-            raise ValueError("set exactly one of builtin and function")
+        if sum(getattr(self, source) is not None for source in REWARD_SOURCES) != 1:
+            raise ValueError(f"set exactly one of {', '.join(REWARD_SOURCES)}")
         return self
 
     @property
-    def name(self) -> str:
-        return self.builtin or (self.function or "").rpartition(":")[2]
+    def label(self) -> str:
+        source = (
+            self.builtin or (self.function or "").rpartition(":")[2] or PurePosixPath(self.model or "").name
+        )
+        return self.name or source or "service"
+
+
+class Atropos(Section):
+    script: FilePath | None = None
+    """A Python file that calls a `BaseEnv`'s `cli()`. Every env worker runs it. Unset, you start it elsewhere."""
+    config: dict[str, Any] = Field({})
+    """More settings for the `env` section of its configuration."""
 
 
 class Environment(Section):
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)
+    name: Name
     """Names the environment in the outputs."""
-    dataset: Dataset
-    """The rows to train on."""
+    weight: float = Field(1.0, gt=0, le=1e12)
+    """Its share of the prompts, relative to the others."""
+    dataset: Dataset | None = None
+    """The rows to train on. Required, unless `atropos` is set."""
     eval_dataset: Dataset | None = None
     """Held-out rows, evaluated before, during and after training."""
-    rewards: list[Reward] = Field(min_length=1, max_length=16)
-    """What scores a completion."""
+    rewards: list[Reward] | None = Field(None, min_length=1, max_length=16)
+    """What scores a completion. Required, unless `agent` or `atropos` is set."""
     system_prompt: str | None = Field(None, max_length=65536)
     """A system message for every prompt that does not bring its own."""
+    prompt_template: str | None = Field(None, min_length=1, max_length=65536)
+    """Makes each prompt from the row's columns, as in `Solve: {{ question }}`. It replaces `promptField`."""
     chat_template: bool = True
     """Whether a string prompt goes through the model's chat template, as one user message."""
+    chat_template_args: dict[str, Any] | None = None
+    """Variables for that template, such as `enable_thinking: false`."""
+    chat_template_file: FilePath | None = None
+    """A Jinja file to use in place of the model's template."""
+    max_prompt_tokens: int | None = Field(None, ge=1)
+    """Rows with longer prompts are left out, and counted in a warning."""
+    stop: list[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(None, max_length=16)
+    """A turn ends with the token that completes one of these."""
+    tools: list[CodeName] | None = Field(None, min_length=1, max_length=64)
+    """Python functions that the model may call, named like a reward's `function`."""
+    agent: CodeName | None = None
+    """A subclass of `grpo.agent.Environment`, which answers each of the model's turns."""
+    max_turns: int = Field(8, ge=1, le=256)
+    """The most turns that the model gets with `tools` or `agent`."""
+    atropos: Atropos | None = None
+    """The groups come from an Atropos environment."""
 
     @model_validator(mode="after")
-    def _system_prompt_needs_template(self) -> Self:
-        if self.system_prompt is not None and not self.chat_template:
-            raise ValueError("systemPrompt has no effect with chatTemplate: false")
+    def _parts_fit(self) -> Self:
+        given = self.model_dump(exclude_none=True)
+        if self.atropos and (own := [name for name in NATIVE_FIELDS if name in given]):
+            raise ValueError(f"{own[0]} has no effect with atropos")
+        if not self.atropos and not self.dataset:
+            raise ValueError("dataset is required")
+        if not (self.atropos or self.agent or self.rewards):
+            raise ValueError("rewards is required")
+        if self.tools and self.agent:
+            raise ValueError("set at most one of tools and agent")
+        if not self.chat_template and (chat := [name for name in CHAT_FIELDS if name in given]):
+            raise ValueError(f"{chat[0]} has no effect with chatTemplate: false")
         return self

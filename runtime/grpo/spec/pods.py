@@ -207,5 +207,7 @@ class Pods(Section):
     """For env workers, which read the data and run the rewards."""
     inference: PodSettings = PodSettings()
     """For inference replicas. One that shares the trainer's GPU lives in the trainer's pod instead."""
+    scorer: PodSettings = PodSettings()
+    """For the scorer, unless it shares the trainer's GPU."""
     trainer: PodSettings = PodSettings()
     """For the trainer."""

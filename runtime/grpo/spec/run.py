@@ -1,13 +1,14 @@
 """The `GRPORun` resource."""
 
 from pathlib import PurePosixPath
-from typing import Final, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from grpo.spec.base import Section
 from grpo.spec.cluster import ClusterFields
 from grpo.spec.environment import Environment
+from grpo.spec.training import Algorithm, Evaluation, Lora, Training
 from grpo.spec.vllm_flags import check_extra_args
 
 API_VERSION: Final = "grpo.dev/v1alpha1"
@@ -29,11 +30,17 @@ EXPERIMENT_FIELDS = (
     "checkSync",
     "training.promptsPerStep",
     "training.learningRate",
+    "training.warmupSteps",
+    "training.schedule",
     "training.optimizer",
     "training.lora",
+    "training.startFrom",
     "training.weightDecay",
     "training.maxGradNorm",
     "training.maxStaleness",
+    "evaluation.samples",
+    "evaluation.temperature",
+    "evaluation.maxTokens",
 )
 """What defines the experiment, and so cannot change once a run has started."""
 
@@ -43,59 +50,17 @@ class Model(Section):
     """A name on the Hugging Face hub, or a folder."""
     revision: str | None = Field(None, min_length=1, max_length=256)
     """A branch, tag or commit on the hub. A run stays on the commit that it started with."""
+    dtype: Literal["auto", "bfloat16", "float32"] = "auto"
+    """What trainer and samplers compute in. `auto` is `bfloat16` on a GPU and `float32` without one."""
 
 
 class Sampling(Section):
     group_size: int = Field(8, ge=2, le=256)
     """Completions sampled for each prompt."""
     max_tokens: int = Field(512, ge=1, le=131072)
-    """The longest completion, in tokens."""
+    """The longest completion, in tokens. With several turns it holds them all, and the replies between."""
     temperature: float = Field(1.0, ge=0.01, le=10)
     """Applied by the sampler and the trainer alike. Top-p and top-k are off: they would bias the ratio."""
-
-
-class Algorithm(Section):
-    loss: Literal["dapo", "grpo", "dr_grpo"] = "dapo"
-    """How the clipped loss is averaged: over the batch's tokens (`dapo`), over each completion and then
-    over completions (`grpo`), or over completions times `maxTokens` (`dr_grpo`)."""
-    clip: float = Field(0.2, gt=0, lt=1)
-    """The ratio of the trainer's probability to the sampler's is clipped to 1 plus or minus this."""
-    kl_coef: float = Field(0.0, ge=0)
-    """The weight of a KL term against the starting model."""
-
-
-class Lora(Section):
-    rank: int = Field(16, ge=1, le=512)
-    """The rank of each module's update."""
-    alpha: int = Field(32, ge=1)
-    """The update is scaled by `alpha / rank`."""
-    target_modules: list[str] | None = Field(None, min_length=1, max_length=64)
-    """Linear modules by their last name, such as `q_proj`. Unset, all but the output head."""
-
-
-class Training(Section):
-    steps: int = Field(200, ge=1, le=10_000_000)
-    """Optimizer steps in all. Raise it to train a run further."""
-    prompts_per_step: int = Field(32, ge=1, le=4096)
-    """Groups in a step's batch."""
-    learning_rate: float = Field(1e-6, gt=0, le=1)
-    """Constant over the run. With `lora` the default is ten times as large."""
-    optimizer: Literal["adamw"] = "adamw"
-    """Its state and the master weights are fp32."""
-    lora: Lora | None = None
-    """Trains an adapter, and leaves the model's own weights frozen. `{}` takes the defaults."""
-    weight_decay: float = Field(0.0, ge=0)
-    """AdamW's decoupled weight decay."""
-    max_grad_norm: float = Field(1.0, gt=0)
-    """The gradient is scaled down to this norm."""
-    max_staleness: int = Field(1, ge=0, le=16)
-    """How many steps old a sample's weights may be. 0 is on-policy; 1 samples while the trainer works."""
-    gpus: int | None = Field(None, ge=0, le=16)
-    """The trainer's GPUs; 0 trains on the CPU. Unset, 1, or 0 under `grpo run` on a machine without one."""
-    micro_batch_tokens: int | None = Field(None, ge=1)
-    """Tokens in one forward pass, to bound memory; a sample is never split. Unset, 8192, or 1024 on a CPU."""
-    gradient_checkpointing: bool = False
-    """Computes each layer again in the backward pass instead of keeping its activations."""
 
 
 class Inference(Section):
@@ -122,7 +87,22 @@ class Env(Section):
     replicas: int = Field(1, ge=1, le=64)
     """Env workers. Each serves every environment."""
     reward_timeout_seconds: float = Field(300.0, gt=0)
-    """How long one reward may take over one group before the run fails."""
+    """How long a reward may take over one group, or a tool or an agent over one call."""
+    reward_retries: int = Field(2, ge=0, le=10)
+    """How often a reward is tried again after it raised, hung, crashed or returned nonsense."""
+    on_fault: Literal["fail", "drop"] = "fail"
+    """What follows when those tries are spent: the run fails, or another row takes the group's place."""
+    processes: int | None = Field(None, ge=1, le=1024)
+    """The most processes in which a worker runs rewards and tools. Unset, one for each of its cores."""
+    packages: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9/]", max_length=1024)]] = Field(
+        [], max_length=64
+    )
+    """What your code imports beyond the image, as pip requirements. Each worker installs them as it starts."""
+
+
+class Scorer(Section):
+    gpus: int = Field(0, ge=0, le=1)
+    """1 gives the frozen models a GPU of their own. 0 shares the trainer's device."""
 
 
 class WeightSync(Section):
@@ -145,16 +125,22 @@ class Checkpoint(Section):
     """How many of the newest checkpoints stay on disk."""
 
 
-class Evaluation(Section):
-    every_steps: int = Field(50, ge=1)
-    """Steps between evaluations, besides those before the first step and after the last."""
+class Watchdog(Section):
+    silence_seconds: float = Field(20.0, ge=1)
+    """A role that is not heard from for this long loses its leases, its traffic and its place in a sync."""
+    frozen_seconds: int = Field(300, ge=10, le=86400)
+    """One that shows no sign of life for this long is killed and restarted."""
+    stall_seconds: float = Field(1800.0, ge=1)
+    """When nothing has progressed for this long, the role that the others wait for is restarted."""
+    logprob_gap: float = Field(0.1, gt=0)
+    """A larger mean gap between a sampler and the trainer on equal weights raises `SamplerDrift`."""
 
 
 class RunSpec(ClusterFields):
     model: Model
     """The model to train."""
     environments: list[Environment] = Field(min_length=1, max_length=32)
-    """The tasks. A batch takes its prompts from each in turn."""
+    """The tasks. A batch takes prompts from each in proportion to its weight."""
     files: dict[str, str] = Field({}, max_length=256)
     """Small text files that travel with the run, by relative path; 700 KiB in all."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -169,12 +155,16 @@ class RunSpec(ClusterFields):
     """The samplers."""
     env: Env = Env()
     """The workers that sample and score groups."""
+    scorer: Scorer = Scorer()
+    """The server for reward models and the KL term's reference. It starts only if the run has either."""
     weight_sync: WeightSync = WeightSync()
     """How new weights reach the samplers."""
     checkpoint: Checkpoint = Checkpoint()
     """When the run is saved."""
     evaluation: Evaluation = Evaluation()
-    """When the held-out rows are evaluated."""
+    """When and how the held-out rows are evaluated."""
+    watchdog: Watchdog = Watchdog()
+    """When a role counts as gone, stuck or wrong."""
     check_sync: CheckSync | None = None
     """Tests the weight sync instead of training, as `grpo check-sync` does. `{}` takes the defaults."""
 
@@ -182,6 +172,21 @@ class RunSpec(ClusterFields):
     def adapters_kept(self) -> int:
         """How many versions a replica holds in `lora` mode: those that requests may name, and as many again."""
         return 2 * (self.training.max_staleness + 1)
+
+    @property
+    def longest_completion(self) -> int:
+        return max(self.sampling.max_tokens, self.evaluation.max_tokens or 0)
+
+    @property
+    def reward_models(self) -> list[str]:
+        rewards = (reward for environment in self.environments for reward in environment.rewards or ())
+        return list(dict.fromkeys(reward.model for reward in rewards if reward.model))
+
+    @model_validator(mode="after")
+    def _a_group_for_each_update(self) -> Self:
+        if self.algorithm.mini_batches > self.training.prompts_per_step:
+            raise ValueError("spec.algorithm.miniBatches: must be at most spec.training.promptsPerStep")
+        return self
 
     @model_validator(mode="after")
     def _lora_defaults(self) -> Self:

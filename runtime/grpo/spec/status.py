@@ -20,7 +20,7 @@ class Report(Section):
 
 class Condition(Report):
     type: str
-    """`Complete`, `Failed` or `Suspended`. The first two are final."""
+    """`Complete` and `Failed`, which are final, `Suspended`, and the type of each alarm."""
     status: Literal["True", "False", "Unknown"]
     reason: str
     message: str
@@ -55,6 +55,12 @@ class Outputs(Report):
     tolerations: list[Toleration] = Field([])
 
 
+class Alarm(Report):
+    type: Literal["SamplerDrift", "NotLearning"]
+    reason: str = Field(pattern=r"^[A-Za-z]{1,64}$")
+    message: str = Field(max_length=500)
+
+
 class Figures(Report):
     phase: str | None = Field(None, max_length=32)
     """What the trainer is doing."""
@@ -68,6 +74,8 @@ class Figures(Report):
     """Mean reward on the held-out rows before training."""
     eval_after: float | None = None
     """The same after it."""
+    alarms: list[Alarm] | None = Field(None, max_length=8)
+    """What is wrong with a run that still goes on."""
 
 
 class RunStatus(Figures):

@@ -1,13 +1,16 @@
 """Keeps every live replica on the trainer's weights, and publishes a version only once it is proved."""
 
+import functools
 import logging
 import time
 from dataclasses import dataclass
 
+from grpo.connection import Refused
 from grpo.errors import FatalError, RunError
 from grpo.inference.client import Generation, ReplicaControl
 from grpo.rollout.client import RolloutClient
-from grpo.rollout.messages import Completion, Replica, Version
+from grpo.rollout.heartbeat import Heartbeat
+from grpo.rollout.messages import Completion, Peer, Version
 from grpo.settings import Settings
 from grpo.sync import proof
 from grpo.sync.checkpoint import CheckpointLink
@@ -22,15 +25,19 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Member:
+    peer: Peer
     control: ReplicaControl
     link: Link | None = None
     version: Version | None = None
 
 
 class Fleet:
-    def __init__(self, settings: Settings, rollout: RolloutClient, weights: Weights) -> None:
-        self._settings, self._rollout, self._weights = settings, rollout, weights
+    def __init__(
+        self, settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat, weights: Weights
+    ) -> None:
+        self._settings, self._rollout, self._heartbeat, self._weights = settings, rollout, heartbeat, weights
         self._members: dict[str, Member] = {}
+        self._dismissed: dict[str, str] = {}
         self._published: tuple[Version, list[str]] | None = None
 
     def sync(self, version: Version, at_least: int = 1) -> float:
@@ -57,27 +64,42 @@ class Fleet:
     def sample_each(self, request: Generation) -> dict[str, list[Completion]]:
         by_name = self._settings.plan.sync_mode == "lora"
         return {
-            member.control.name: member.control.generate(request, member.version if by_name else None)
+            member.control.name: self._heartbeat.attend(
+                member.peer.url,
+                functools.partial(member.control.generate, request, member.version if by_name else None),
+            )
             for member in self._members.values()
         }
 
     def _sync_all(self, version: Version) -> None:
-        self._members = {
-            each.id: self._member(each, version) for each in self._rollout.replicas()
-        } | self._members
-        behind = {name: member for name, member in self._members.items() if member.version != version}
+        for peer in self._rollout.roster().replicas:
+            if peer.id in self._dismissed:
+                self._rollout.dismiss(version.attempt, peer, self._dismissed[peer.id])
+            elif peer.id not in self._members:
+                self._members = {
+                    name: each for name, each in self._members.items() if each.peer.url != peer.url
+                }
+                self._members[peer.id] = Member(
+                    peer, ReplicaControl(peer.url, self._settings.token, version.attempt)
+                )
+        behind = [member for member in self._members.values() if member.version != version]
         expected = proof.fingerprints(self._weights.tensors) if behind else {}
-        for name, member in behind.items():
+        for member in behind:
             try:
-                self._sync(member, version, expected)
+                self._heartbeat.attend(
+                    member.peer.url, functools.partial(self._sync, member, version, expected)
+                )
             except (RunError, RuntimeError) as error:
-                if member.control.is_up():
+                if isinstance(error, FatalError) or (isinstance(error, Refused) and error.status == 409):
                     raise
-                log.warning("going on without %s: %s", member.control.name, error)
-                del self._members[name]
+                self._give_up_on(member, f"the sync of version {version.step} failed: {error}")
 
-    def _member(self, replica: Replica, version: Version) -> Member:
-        return Member(ReplicaControl(replica.url, self._settings.token, version.attempt))
+    def _give_up_on(self, member: Member, reason: str) -> None:
+        """Part of a transfer may still arrive there, at any time. So it must restart before it is trusted again."""
+        log.warning("going on without %s: %s", member.control.name, reason)
+        member.control.close()
+        del self._members[member.peer.id]
+        self._dismissed[member.peer.id] = reason
 
     def _sync(self, member: Member, version: Version, expected: proof.Fingerprints) -> None:
         replica = member.control

@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass
-from threading import Thread
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ import torch
 from grpo.errors import RunError
 from grpo.inference.client import CONTROL_SECONDS, ReplicaControl
 from grpo.rollout.messages import Version
+from grpo.waiting import in_thread
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,6 @@ class Weights:
     tensors: Mapping[str, torch.Tensor]
     aliases: dict[str, str]
     """Further names of tied tensors."""
-
-    @classmethod
-    def of(cls, model: torch.nn.Module) -> "Weights":
-        names = {parameter: name for name, parameter in model.named_parameters()}
-        every = model.named_parameters(remove_duplicate=False)
-        return cls(
-            {name: parameter.data for parameter, name in names.items()},
-            {name: names[parameter] for name, parameter in every if name != names[parameter]},
-        )
 
 
 class Link(ABC):
@@ -51,16 +42,7 @@ class Link(ABC):
 
 def together(what: str, *calls: Callable[[], Any], seconds: float = CONTROL_SECONDS) -> list[Any]:
     """Run both ends of a transfer. Either may block for good once the other fails, so neither is waited for then."""
-    futures: list[Future[Any]] = [Future() for _ in calls]
-
-    def run(call: Callable[[], Any], future: Future[Any]) -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    for pair in zip(calls, futures, strict=True):
-        Thread(target=run, args=pair, daemon=True).start()
+    futures = [in_thread(call) for call in calls]
     done, pending = wait(futures, seconds, FIRST_EXCEPTION)
     results = [future.result() for future in futures if future in done]
     if pending:

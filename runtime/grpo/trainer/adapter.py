@@ -1,36 +1,20 @@
-"""LoRA through peft: a frozen model with a trained adapter, and the two forms in which it is synced."""
+"""LoRA through peft: a frozen model with a trained adapter."""
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
+from safetensors.torch import save_file
 from torch import Tensor
 
 from grpo.spec import SpecError
-from grpo.spec.run import Lora
-from grpo.sync.link import Weights
+from grpo.spec.training import Lora
 
 NAME = "default"
-
-
-class _Computed(Mapping[str, Tensor]):
-    """Tensors that exist only while they are used, so that a merged copy of the model never does."""
-
-    def __init__(self, recipes: dict[str, Callable[[], Tensor]]) -> None:
-        self._recipes = recipes
-
-    def __getitem__(self, name: str) -> Tensor:
-        with torch.no_grad():
-            return self._recipes[name]()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._recipes)
-
-    def __len__(self) -> int:
-        return len(self._recipes)
 
 
 class Adapter:
@@ -47,38 +31,32 @@ class Adapter:
                 f"spec.training.lora.targetModules: the model's layers have no linear module {min(unknown)}; "
                 f"they have {', '.join(sorted(linear))}"
             )
-        self._base = Weights.of(model)
         torch.manual_seed(seed)
         targets = settings.target_modules or sorted(linear)
         config = LoraConfig(
             r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type="CAUSAL_LM"
         )
-        self.peft_model: Any = get_peft_model(model, config)
-        self._layers: dict[str, Any] = {
+        self._config: Any = get_peft_model(model, config).peft_config[NAME]
+        self.layers: dict[str, Any] = {
             name: module for name, module in model.named_modules() if isinstance(module, LoraLayer)
         }
 
-    def merged(self) -> Weights:
-        """The whole model, with the adapter added in."""
-        recipes: dict[str, Callable[[], Tensor]] = {
-            name: tensor.detach for name, tensor in self._base.tensors.items()
-        }
-        recipes |= {
-            f"{name}.weight": functools.partial(_merge, layer) for name, layer in self._layers.items()
-        }
-        return Weights(_Computed(recipes), self._base.aliases)
+    def parts(self, name: str) -> tuple[Tensor, Tensor, float]:
+        """A, B, and what their product is scaled by."""
+        layer = self.layers[name]
+        return layer.lora_A[NAME].weight, layer.lora_B[NAME].weight, layer.scaling[NAME]
 
-    def alone(self) -> Weights:
-        """With the scaling folded into B, so that a replica holds these very bits and the proof is exact."""
-        recipes: dict[str, Callable[[], Tensor]] = {}
-        for name, layer in self._layers.items():
-            recipes[f"{name}.lora_A.weight"] = layer.lora_A[NAME].weight.detach
-            recipes[f"{name}.lora_B.weight"] = functools.partial(
-                torch.mul, layer.lora_B[NAME].weight, layer.scaling[NAME]
-            )
-        return Weights(_Computed(recipes), {})
+    @contextmanager
+    def switched_off(self) -> Iterator[None]:
+        """By its scale. peft's own switch also freezes the parameters, which FSDP reads only once."""
+        for layer in self.layers.values():
+            layer.set_scale(NAME, 0)
+        try:
+            yield
+        finally:
+            for layer in self.layers.values():
+                layer.set_scale(NAME, 1)
 
-
-def _merge(layer: Any) -> Tensor:
-    base, a, b = layer.base_layer.weight, layer.lora_A[NAME].weight, layer.lora_B[NAME].weight
-    return torch.addmm(base.float(), b.float(), a.float(), alpha=layer.scaling[NAME]).to(base.dtype)
+    def save(self, folder: Path, tensors: dict[str, Tensor]) -> None:
+        self._config.save_pretrained(folder)
+        save_file(tensors, folder / "adapter_model.safetensors", metadata={"format": "pt"})

@@ -29,7 +29,7 @@ def packed_attention(
     key, value = (
         each[0].transpose(0, 1).float()[segments.key_index].to(query.dtype) for each in (key, value)
     )
-    if query.is_cuda:
+    if query.is_cuda and query.dtype == torch.bfloat16:
         starts = (segments.query_starts, segments.key_starts)
         left = sliding_window - 1 if sliding_window else -1
         output = _flash(
@@ -52,7 +52,7 @@ def _segment_by_segment(
         q, k, v = (part.transpose(0, 1)[None] for part in parts)
         prefix = k.shape[2] - q.shape[2]
         mask = (
-            torch.ones(q.shape[2], k.shape[2], dtype=torch.bool)
+            torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
             .tril(prefix)
             .triu(prefix + 1 - (window or k.shape[2]))
         )

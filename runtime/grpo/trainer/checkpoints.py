@@ -1,76 +1,114 @@
-"""Checkpoints and the final model. A folder gets its name only once all of it is on disk."""
+"""Checkpoints, written while training goes on. A folder gets its name only once all of it is on disk."""
 
 import json
+import logging
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 
-from safetensors import safe_open
-from safetensors.torch import save_file
-from transformers import AutoTokenizer
+from pydantic import BaseModel
 
-from grpo.outputs import Outputs, flush, require_format
-from grpo.pretrained import Pretrained
+from grpo.errors import FatalError
+from grpo.outputs import Outputs, require_format, write_atomically
+from grpo.spec import RunSpec
+from grpo.trainer import shards
+from grpo.trainer.crew import Crew
 from grpo.trainer.learner import Learner
-from grpo.trainer.optimizer import Optimizer
+from grpo.waiting import Deadline, in_thread
 
 FORMAT = 1
 
-
-def save(outputs: Outputs, step: int, optimizer: Optimizer, journal_sizes: dict[str, int], keep: int) -> None:
-    """The position in the data follows from `step`, so there is no cursor to store."""
-    with _whole(outputs.checkpoint(step)) as folder:
-        for part, tensors in optimizer.state().items():
-            save_file(tensors, folder / f"{part}.safetensors")
-        state = {"format": FORMAT, "step": step, "journal_sizes": journal_sizes}
-        (folder / "state.json").write_text(json.dumps(state))
-    for old in outputs.checkpoint_steps()[:-keep]:
-        discard(outputs.checkpoint(old))
+log = logging.getLogger(__name__)
 
 
-def restore(folder: Path, optimizer: Optimizer) -> dict[str, int]:
-    """Returns the sizes that the journals had."""
-    state = json.loads((folder / "state.json").read_bytes())
-    require_format(state, FORMAT, folder)
-    for part, tensors in optimizer.state().items():
-        with safe_open(folder / f"{part}.safetensors", "pt") as file:
-            for name, tensor in tensors.items():
-                tensor.copy_(file.get_tensor(name))
-    optimizer.restored(state["step"])
-    return dict(state["journal_sizes"])
+class State(BaseModel):
+    """`state.json`. The position in the data and in the schedule follow from `step`."""
+
+    format: int = FORMAT
+    step: int = 0
+    updates: int = 0
+    ranks: int = 1
+    journal_sizes: dict[str, int] = {}
 
 
-def save_final_model(outputs: Outputs, learner: Learner, source: Pretrained) -> None:
-    """In the dtype that the samplers served. An adapter is saved alone, and then merged for good."""
-    model = learner.policy.model
-    if learner.adapter:
-        with _whole(outputs.final_adapter) as folder:
-            learner.adapter.peft_model.save_pretrained(folder, save_embedding_layers=False)
-        model = learner.adapter.peft_model.merge_and_unload()
-    with _whole(outputs.final_model) as folder:
-        model.save_pretrained(folder)
-        AutoTokenizer.from_pretrained(source.name, revision=source.revision).save_pretrained(folder)
+def verify(folder: Path) -> State:
+    """Raises `ValueError`, saying what is damaged."""
+    try:
+        stored = json.loads((folder / "state.json").read_bytes())
+        require_format(stored, FORMAT, folder)
+        state = State.model_validate({name: stored[name] for name in State.model_fields})
+        for rank in range(state.ranks):
+            for name, expected in json.loads(shards.listing(folder, rank).read_bytes()).items():
+                if shards.checksum(folder / name) != expected:
+                    raise ValueError(f"{name} has the wrong checksum")
+    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        raise ValueError(f"{folder} is not a whole checkpoint: {str(error).splitlines()[0]}") from None
+    return state
 
 
-def discard(folder: Path) -> None:
-    """Renamed first, so that a half-deleted folder never passes for a whole one."""
-    hidden = folder.with_name(".discarded")
-    shutil.rmtree(hidden, ignore_errors=True)
-    if folder.exists():
-        shutil.rmtree(folder.rename(hidden))
+def newest_whole(outputs: Outputs) -> State:
+    """Damaged ones that are newer are set aside. With no checkpoint, the state before the first step."""
+    damaged: dict[Path, str] = {}
+    for folder in map(outputs.checkpoint, reversed(outputs.checkpoint_steps())):
+        try:
+            state = verify(folder)
+        except ValueError as error:
+            damaged[folder] = str(error)
+            continue
+        for other, fault in damaged.items():
+            log.warning("%s; going back to step %d", fault, state.step)
+            shutil.rmtree(other.with_suffix(".damaged"), ignore_errors=True)
+            other.rename(other.with_suffix(".damaged"))
+        return state
+    if damaged:
+        raise FatalError(f"{'; '.join(damaged.values())}; remove {outputs.checkpoints} to start over")
+    return State()
 
 
-@contextmanager
-def _whole(folder: Path) -> Iterator[Path]:
-    partial = folder.with_name(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    yield partial
-    for file in partial.iterdir():
-        file.chmod(partial.stat().st_mode & 0o666)  # safetensors makes files that only their owner can read
-        flush(file)
-    flush(partial)
-    discard(folder)
-    partial.rename(folder)
-    flush(folder.parent)
+class Saver:
+    def __init__(self, outputs: Outputs, spec: RunSpec, crew: Crew) -> None:
+        self._outputs, self._spec, self._crew = outputs, spec, crew
+        self._saving: Future[None] | None = None
+
+    def start(self, step: int, journal_sizes: dict[str, int], then: Callable[[], None]) -> None:
+        """Returns at once, unless the one before is still being written."""
+        self.wait()
+        learner = self._crew.learner
+        state = State(
+            step=step,
+            updates=learner.optimizer.updates,
+            ranks=learner.ranks.count,
+            journal_sizes=journal_sizes,
+        )
+        partial = self._outputs.begin(self._outputs.checkpoint(step))
+        written = self._crew.call(Learner.save, partial)
+        self._saving = in_thread(lambda: self._finish(partial, state, written, then))
+
+    def check(self) -> None:
+        """Raises what went wrong in the background, if anything has."""
+        if self._saving and self._saving.done():
+            self.wait()
+
+    def wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
+
+    def _finish(self, partial: Path, state: State, written: Future[None], then: Callable[[], None]) -> None:
+        outputs = self._outputs
+        try:
+            written.result()
+            deadline = Deadline("the trainer's other ranks to write their shards", heeds_stop=False)
+            while not all(shards.listing(partial, rank).exists() for rank in range(state.ranks)):
+                deadline.check(pause=0.05)
+            write_atomically(partial / "state.json", state.model_dump_json())
+            outputs.complete(partial, outputs.checkpoint(state.step))
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        log.info("saved %s", outputs.checkpoint(state.step))
+        best = outputs.best_step(outputs.checkpoint_steps()) if self._spec.evaluation.keep_best else None
+        for old in outputs.checkpoint_steps()[: -self._spec.checkpoint.keep]:
+            if old != best:
+                outputs.discard(outputs.checkpoint(old))
+        then()

@@ -1,89 +1,166 @@
-"""One optimizer step from one batch of groups."""
+"""One rank's model and optimizer, and a step of learning from a batch of groups."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from grpo.plan import SyncMode
+from grpo.plan import Plan
 from grpo.pretrained import Pretrained
 from grpo.rollout.messages import Group
 from grpo.spec import RunSpec
-from grpo.sync.link import Weights
-from grpo.trainer import loss
-from grpo.trainer.optimizer import Optimizer
-from grpo.trainer.packing import Episode, micro_batches, pack
+from grpo.trainer import shards
+from grpo.trainer.episodes import mini_batches
+from grpo.trainer.loss import loss_terms
+from grpo.trainer.optimizer import Optimizer, learning_rate
+from grpo.trainer.packing import Episode, Pack, deal, pack
 from grpo.trainer.policy import Policy
-from grpo.waiting import check_stop
+from grpo.trainer.ranks import Ranks
+from grpo.trainer.served import Served
+from grpo.waiting import Stopped, in_thread, stop_requested
 
 if TYPE_CHECKING:
     from grpo.trainer.adapter import Adapter
 
-MICRO_BATCH_TOKENS = {"cuda": 8192, "cpu": 1024}
+SUMS = ("loss", "tokens", "clipped", "kl", "gap", "gap_tokens", "fresh_gap", "fresh_tokens")
 
 
 class Learner:
-    def __init__(self, spec: RunSpec, source: Pretrained, device: torch.device) -> None:
-        self._spec = spec
-        self._max_tokens = spec.training.micro_batch_tokens or MICRO_BATCH_TOKENS[device.type]
-        on_gpu, lora = device.type == "cuda", spec.training.lora
-        dtype = torch.bfloat16 if on_gpu else torch.float32
+    def __init__(self, spec: RunSpec, layout: Plan, source: Pretrained, ranks: Ranks) -> None:
+        self._spec, self.ranks = spec, ranks
+        on_gpu, lora, dtype = ranks.device.type == "cuda", spec.training.lora, getattr(torch, layout.dtype)
+        self._max_tokens = spec.training.tokens_at_once(on_gpu)
+        self._own_reference = layout.reference == "trainer"
+        self._copied: Future[Any] | None = None
+        self.updating = False
+        """Whether the weights are between two steps' versions, and so must not be saved."""
+
         # Frozen weights need no fp32 master; peft makes the adapter's fp32 whatever the model's are.
-        model = AutoModelForCausalLM.from_pretrained(
-            source.name, revision=source.revision, dtype=dtype if lora else torch.float32
-        ).to(device)
+        stored = dtype if lora else "auto" if ranks.sharded else torch.float32
+        model = AutoModelForCausalLM.from_pretrained(source.name, revision=source.revision, dtype=stored)
+        self.served = Served(model, dtype, ranks)
         self.adapter: Adapter | None = None
+        if not ranks.sharded:
+            model.to(ranks.device)
         if lora:
             from grpo.trainer import adapter  # peft takes seconds to import
 
-            self.adapter = adapter.Adapter(model, lora, spec.seed)
-        self.optimizer = Optimizer(model, spec.training, dtype)
-        self.policy = Policy(model, spec.sampling.temperature)
-        if on_gpu:
+            self.adapter = self.served.adapter = adapter.Adapter(model, lora, spec.seed)
+        if ranks.sharded:  # the optimizer takes the shards
+            self.policy = Policy(model, ranks, dtype)
+            self.optimizer = Optimizer(model, spec.training, dtype, ranks)
+        else:  # the policy checks itself on the weights that the optimizer has cast
+            self.optimizer = Optimizer(model, spec.training, dtype, ranks)
+            self.policy = Policy(model, ranks, dtype)
+        compiled = on_gpu and dtype == torch.bfloat16
+        if compiled:
             self.policy.compile()
         if spec.training.gradient_checkpointing:
             self.policy.recompute_layers()
-        if on_gpu:
+        if compiled:
             self._warm_up()
 
-    def weights_for(self, mode: SyncMode) -> Weights:
-        if self.adapter is None:
-            return Weights.of(self.policy.model)
-        return self.adapter.alone() if mode == "lora" else self.adapter.merged()
+    def learn(self, groups: Sequence[Group], step: int) -> dict[str, Any]:
+        algorithm = self._spec.algorithm
+        parts: list[Iterable[Pack]] = [self._packs(part) for part in mini_batches(groups, self._spec)]
+        if (updates := algorithm.epochs * len(parts)) > 1:
+            parts = [[self._before_updates(batch, groups) for batch in part] for part in parts]
+        rate, sums, norms = learning_rate(self._spec.training, step), [], []
+        for index in range(updates):
+            sums.append(
+                dict(zip(SUMS, self._backward(parts[index % len(parts)], step).tolist(), strict=True))
+            )
+            if self._copied:
+                self._copied.result()
+            self.updating = True
+            norms.append(self.optimizer.step(rate))
+        self.updating = False
+        return _metrics(sums, norms, bool(algorithm.kl_coef)) | {"learning_rate": rate}
 
-    def learn(self, groups: Sequence[Group]) -> dict[str, float]:
-        episodes = loss.episodes(groups, self._spec)
-        # Without an advantage a sample has no gradient. One group goes through regardless, for `logprob_diff`.
-        useful = [each for each in episodes if each.advantage] or episodes[: len(groups[0].samples)]
-        total, gap, clipped = self._backward(useful).tolist()
-        tokens = sum(len(each.token_ids) for each in useful)
-        return {
-            "loss": total,
-            "grad_norm": self.optimizer.step(),
-            "logprob_diff": gap / tokens,
-            "clipped_fraction": clipped / tokens,
-        }
+    def logprobs(self, episodes: list[Episode]) -> Tensor:
+        return self.policy.frozen_logprobs(pack(episodes, self.ranks.device)).cpu()
 
-    def _backward(self, episodes: list[Episode]) -> torch.Tensor:
-        """Sums of the loss, the logprob gap and the clipped tokens. The host never waits for the GPU here."""
-        clip = self._spec.algorithm.clip
-        sums = torch.zeros(3, device=self.policy.device)
-        for members in micro_batches(episodes, self._max_tokens):
-            check_stop()
-            batch = pack(members, self.policy.device)
+    def save(self, folder: Path) -> Future[None]:
+        """In the background. The next update waits only until the state is copied to the host's memory."""
+        copied = self._copied = in_thread(shards.copier(self.optimizer, self.ranks))
+        return in_thread(lambda: shards.write(copied.result(), folder, self.ranks.rank))
+
+    def restore(self, folder: Path, weights_only: bool) -> None:
+        shards.read(folder, self.optimizer, self.ranks, weights_only)
+
+    def _packs(self, episodes: list[Episode]) -> Iterable[Pack]:
+        # Most samples without an advantage have no gradient. One goes through regardless, for `logprob_diff`.
+        useful = [
+            each for each in episodes if each.weight and (self._spec.algorithm.kl_coef or each.advantage)
+        ]
+        for members in deal(useful or episodes[:1], self._max_tokens, self.ranks.rank, self.ranks.count):
+            batch = pack(members, self.ranks.device)
+            if self._own_reference and self.adapter:
+                with self.adapter.switched_off():
+                    batch.reference_logprobs = self.policy.frozen_logprobs(batch)
+            yield batch
+
+    def _before_updates(self, batch: Pack, groups: Sequence[Group]) -> Pack:
+        lacking = any(sample.logprobs is None for group in groups for sample in group.samples)
+        if lacking or self._spec.algorithm.importance_correction != "ratio":
+            batch.trainer_logprobs = self.policy.frozen_logprobs(batch)
+        return batch
+
+    def _backward(self, batches: Iterable[Pack], step: int) -> Tensor:
+        """Returns `SUMS`. The host never waits for the GPU here."""
+        sums = torch.zeros(len(SUMS), device=self.ranks.device)
+        for batch in batches:
+            if not self.updating and self.ranks.any(stop_requested.is_set()):
+                raise Stopped
             logprobs = self.policy.logprobs(batch)
-            share = loss.clipped_loss(logprobs, batch, clip)
-            share.backward()
-            gap = logprobs.detach() - batch.sampler_logprobs
-            clipped = gap.expm1() * batch.advantages.sign() > clip
-            sums += torch.stack([share.detach(), gap.abs().sum(), clipped.sum()])
-        return sums
+            terms = loss_terms(logprobs, batch, self._spec.algorithm)
+            (terms.loss * self.ranks.count).backward()  # FSDP takes the mean over ranks
+            gap = (logprobs.detach() - batch.sampler_logprobs).abs().nan_to_num(0)
+            known = ~batch.sampler_logprobs.isnan()
+            real, fresh = batch.weights > 0, known & (batch.versions == step - 1)
+            each = (
+                terms.loss.detach(),
+                real,
+                terms.clipped * real,
+                terms.kl * real,
+                gap,
+                known,
+                gap * fresh,
+                fresh,
+            )
+            sums += torch.stack([values.sum(dtype=torch.float32) for values in each])
+        return self.ranks.total(sums)
 
     def _warm_up(self) -> None:
         """Compile on a full micro-batch while vLLM starts; if memory is short, that shows now."""
         length = min(self._spec.sampling.max_tokens, 250)
         episode = Episode([0] * 7, [0] * length, [0.0] * length, advantage=0, weight=0)
-        self._backward([episode] * max((self._max_tokens - 6) // length, 2))
+        self._backward([pack([episode] * max((self._max_tokens - 6) // length, 2), self.ranks.device)], 0)
+        self.optimizer.zero_grad()
         # An odd shape, such as a step's small last micro-batch, is not worth half a minute of compiling.
         torch.compiler.set_stance("eager_on_recompile")
+
+
+def _metrics(sums: list[dict[str, float]], norms: list[float], with_kl: bool) -> dict[str, Any]:
+    """The gaps are the first update's, since only its weights are a version that a sampler can have."""
+
+    def share(name: str, of: str, updates: list[dict[str, float]]) -> float | None:
+        total = sum(update[of] for update in updates)
+        return sum(update[name] for update in updates) / total if total else None
+
+    values = {
+        "loss": statistics.fmean(update["loss"] for update in sums),
+        "grad_norm": statistics.fmean(norms),
+        "logprob_diff": share("gap", "gap_tokens", sums[:1]),
+        "fresh_logprob_diff": share("fresh_gap", "fresh_tokens", sums[:1]),
+        "clipped_fraction": share("clipped", "tokens", sums) or 0.0,
+        "kl": share("kl", "tokens", sums) if with_kl else None,
+        "skipped_updates": sum(not math.isfinite(norm) for norm in norms),
+    }
+    return {name: value if value is None or math.isfinite(value) else None for name, value in values.items()}

@@ -1,54 +1,76 @@
 """The training loop: resume, then for each step learn, sync and record, evaluating and saving when due."""
 
+import contextlib
+import functools
 import logging
 import time
+from collections.abc import Callable
 from typing import Any
 
+from grpo.errors import FatalError, RunError
 from grpo.outputs import EVAL, Outputs, Record
 from grpo.pretrained import locate_model
 from grpo.rollout.client import RolloutClient
+from grpo.rollout.heartbeat import Heartbeat
 from grpo.rollout.messages import AttemptRequest, Batch, Kind, Progress, Schedule, Version
+from grpo.scorer.client import ScorerClient
 from grpo.settings import Settings
-from grpo.trainer import checkpoints
-from grpo.trainer.journal import Journal, batch_metrics
-from grpo.trainer.start import load_learner
-from grpo.waiting import Deadline, Stopped, check_stop
+from grpo.spec import SpecError
+from grpo.trainer import checkpoints, export
+from grpo.trainer.alarms import Alarms
+from grpo.trainer.journal import Journal
+from grpo.trainer.learner import Learner
+from grpo.trainer.metrics import batch_metrics
+from grpo.trainer.probe import Probe
+from grpo.trainer.start import start_crew
+from grpo.waiting import Deadline, Stopped, check_stop, patience
+
+MAX_SKIPPED_STEPS = 3
+"""Steps in a row with a gradient that is not finite, after which the run fails."""
 
 log = logging.getLogger(__name__)
 
 
 class Trainer:
-    def __init__(self, settings: Settings, outputs: Outputs) -> None:
+    def __init__(
+        self, settings: Settings, outputs: Outputs, rollout: RolloutClient, heartbeat: Heartbeat
+    ) -> None:
         self._spec = spec = settings.spec
-        self._outputs = outputs
-        self._rollout = RolloutClient(settings.rollout_url, settings.token)
-        inputs = self._rollout.wait_for_inputs()
+        self._outputs, self._rollout = outputs, rollout
+        inputs = rollout.wait_for_inputs()
         if resumed := outputs.check_resumable(spec, inputs):
-            inputs.model_revision = resumed.inputs.model_revision
+            inputs.revisions = resumed.inputs.revisions
         self._eval_rows = inputs.eval_rows
-        self._source = locate_model(spec, settings.base, inputs.model_revision)
-        self._step = self._saved_step = max(outputs.checkpoint_steps(), default=0)
+        self._source = locate_model(spec, settings.base, inputs.revisions)
+        state = checkpoints.newest_whole(outputs)
+        self._step = self._saved_step = state.step
+        origin = outputs.checkpoint(state.step) if state.step else None
+        if not origin and spec.training.start_from:
+            try:
+                checkpoints.verify(origin := settings.base / spec.training.start_from)
+            except ValueError as error:
+                raise SpecError(f"spec.training.startFrom: {error}") from None
 
-        # First of all, so that whatever an earlier trainer set going is refused from now on.
+        # Before anything slow, so that whatever an earlier trainer set going is refused from now on.
         earlier = outputs.read_record()
-        training = spec.training
-        schedule = Schedule(
-            steps=training.steps,
-            prompts_per_step=training.prompts_per_step,
-            max_staleness=training.max_staleness,
+        self._attempt = rollout.start_attempt(
+            AttemptRequest(
+                step=self._step, after=earlier.attempt if earlier else 0, schedule=Schedule.of(spec)
+            )
         )
-        self._attempt = self._rollout.start_attempt(
-            AttemptRequest(step=self._step, after=earlier.attempt if earlier else 0, schedule=schedule)
-        )
-        outputs.write_record(Record(attempt=self._attempt, spec=spec, inputs=inputs))
-        outputs.summary.unlink(missing_ok=True)
-        log.info("attempt %d starts after step %d of %d", self._attempt, self._step, training.steps)
+        outputs.take_over(Record(attempt=self._attempt, spec=spec, inputs=inputs))
+        log.info("attempt %d starts after step %d of %d", self._attempt, self._step, spec.training.steps)
 
-        self._learner, self._fleet = load_learner(settings, self._source, self._rollout)
-        sizes = (
-            checkpoints.restore(outputs.checkpoint(self._step), self._learner.optimizer) if self._step else {}
+        self._crew, self._fleet = start_crew(settings, self._source, rollout, heartbeat)
+        if origin:
+            self._crew.call(Learner.restore, origin, weights_only=not state.step)
+        self._scorer = (
+            ScorerClient(settings.token, heartbeat) if settings.plan.reference == "scorer" else None
         )
-        self._journal = Journal(outputs, sizes)
+        self._journal = Journal(outputs, spec.evaluation, state.journal_sizes)
+        self._saver = checkpoints.Saver(outputs, spec, self._crew)
+        self._probe = Probe(spec, self._crew, self._fleet, inputs.max_model_len)
+        self._alarms, self._skipped_steps = Alarms(spec), 0
         self._progress = Progress(step=self._step, eval_before=outputs.eval_reward(0))
         self._saved_at = self._step_ended_at = time.monotonic()
 
@@ -57,16 +79,27 @@ class Trainer:
         return Version(self._attempt, self._step)
 
     def run(self) -> Progress:
+        outputs = self._outputs
         try:
             self._train()
             self._report(phase="saving")
         except Stopped:
-            self._save()
+            self._save_now()
             raise
-        self._save()
-        checkpoints.save_final_model(self._outputs, self._learner, self._source)
+        except RunError:
+            with contextlib.suppress(RunError, OSError):  # the first error is the one to tell
+                self._save_now()
+            raise
+        self._save_now()
+        export.save_model(outputs, outputs.final_model, self._crew, self._source)
+        if self._spec.training.lora:
+            export.save_adapter(outputs, outputs.final_adapter, self._crew)
+        if self._spec.evaluation.keep_best and (best := outputs.best_step(outputs.checkpoint_steps())):
+            self._crew.call(Learner.restore, outputs.checkpoint(best), weights_only=True)
+            export.save_model(outputs, outputs.best_model, self._crew, self._source)
+        self._crew.dismiss()
         return self._progress.model_copy(
-            update={"phase": "complete", "eval_after": self._outputs.eval_reward(self._step)}
+            update={"phase": "complete", "eval_after": outputs.eval_reward(self._step)}
         )
 
     def _train(self) -> None:
@@ -78,19 +111,19 @@ class Trainer:
         while self._step < self._spec.training.steps:
             self._report(phase="training")
             self._take_step()
-            self._evaluate_if_due()
-            minutes = (time.monotonic() - self._saved_at) / 60
-            if (
-                self._step % self._spec.checkpoint.every_steps == 0
-                or minutes >= self._spec.checkpoint.every_minutes
-            ):
-                self._save()
-                self._rollout.commit(self._version)
+            is_best = self._evaluate_if_due()
+            self._saver.check()
+            minutes, policy = (time.monotonic() - self._saved_at) / 60, self._spec.checkpoint
+            if is_best or self._step % policy.every_steps == 0 or minutes >= policy.every_minutes:
+                self._start_saving(functools.partial(self._rollout.commit, self._version))
 
     def _take_step(self) -> None:
         batch = self._collect("train", self._step + 1)
         collected_at = time.monotonic()
-        learned = self._learner.learn(batch.groups)
+        if self._scorer:
+            self._scorer.add_missing_references(batch.groups)
+        learned = self._crew.call(Learner.learn, batch.groups, self._step + 1)
+        self._skipped_steps = self._skipped_steps + 1 if learned["skipped_updates"] else 0
         self._step += 1
         timings = {"train_seconds": time.monotonic() - collected_at, "sync_seconds": 0.0}
         try:
@@ -100,45 +133,70 @@ class Trainer:
             timings["step_seconds"] = self._step_ended_at - started_at
             metrics = batch_metrics(self._step, batch) | learned | timings
             self._journal.add_step(metrics, batch.groups)
-        log.info(
-            "step %(step)d: reward %(reward).3f, loss %(loss).4f, logprob gap %(logprob_diff).4f, "
-            "%(completion_tokens)d tokens in %(step_seconds).2f s",
-            metrics,
-        )
-        speed = metrics["completion_tokens"] / metrics["step_seconds"]
-        self._report(step=self._step, reward=metrics["reward"], tokens_per_second=speed)
+        self._tell(metrics)
 
-    def _evaluate_if_due(self) -> None:
-        due = self._step % self._spec.evaluation.every_steps == 0 or self._step == self._spec.training.steps
-        if due and self._eval_rows:
-            self._report(phase="evaluating")
-            self._rollout.open_evaluation(self._version, self._eval_rows)
-            self._journal.add_evaluation(self._step, self._collect("eval", self._step).groups)
-            log.info("evaluation after step %d: reward %s", self._step, self._outputs.eval_reward(self._step))
-            self._report(eval_before=self._outputs.eval_reward(0))
+    def _tell(self, metrics: dict[str, Any]) -> None:
+        shown = ("reward", "loss", "logprob_diff", "completion_tokens", "step_seconds")
+        figures = ", ".join(
+            f"{name} {round(metrics[name], 4)}" for name in shown if metrics[name] is not None
+        )
+        log.info("step %d: %s", self._step, figures)
+        if self._skipped_steps >= MAX_SKIPPED_STEPS:
+            raise FatalError(
+                f"the gradient was not finite in each of the {MAX_SKIPPED_STEPS} steps up to {self._step}; "
+                "no such update was made"
+            )
+        if self._skipped_steps:
+            log.warning("step %d: the gradient was not finite, and the update was skipped", self._step)
+        self._alarms.note_step(metrics)
+        if self._alarms.wants_probe and (gap := self._probe.largest_gap()) is not None:
+            self._alarms.note_gap(gap)
+        alarms = self._alarms.raised()
+        for alarm in alarms:
+            if all(alarm.reason != known.reason for known in self._progress.alarms):
+                log.warning("%s", alarm.message)
+        speed = metrics["completion_tokens"] / metrics["step_seconds"]
+        self._report(step=self._step, reward=metrics["reward"], tokens_per_second=speed, alarms=alarms)
+
+    def _evaluate_if_due(self) -> bool:
+        """Whether this step is one to keep as the best."""
+        evaluation, outputs = self._spec.evaluation, self._outputs
+        if not self._eval_rows or (
+            self._step % evaluation.every_steps and self._step != self._spec.training.steps
+        ):
+            return False
+        self._report(phase="evaluating")
+        self._rollout.open_evaluation(self._version, self._eval_rows)
+        self._journal.add_evaluation(self._step, self._collect("eval", self._step).groups)
+        log.info("evaluation after step %d: reward %s", self._step, outputs.eval_reward(self._step))
+        self._report(eval_before=outputs.eval_reward(0))
+        return evaluation.keep_best and outputs.best_step(range(1, self._step + 1)) == self._step
 
     def _collect(self, kind: Kind, step: int) -> Batch:
-        deadline = Deadline(f"env workers to hand in another {kind} group of step {step}")
+        deadline = Deadline(
+            f"env workers to hand in another {kind} group of step {step}", patience(self._spec)
+        )
         missing = None
         while (batch := self._rollout.batch(self._attempt, kind, step)).missing:
             if batch.missing != missing:
                 deadline.reset()
             missing = batch.missing
             deadline.check()
+            self._saver.check()
             self._fleet.publish(self._version)
             self._report()  # a restarted rollout API has forgotten it
         check_stop()
         return batch
 
-    def _save(self) -> None:
-        if self._step > self._saved_step:
-            sizes = self._journal.settle()
-            checkpoints.save(
-                self._outputs, self._step, self._learner.optimizer, sizes, self._spec.checkpoint.keep
-            )
+    def _start_saving(self, then: Callable[[], None] = lambda: None) -> None:
+        if self._step > self._saved_step and not self._crew.learner.updating:
+            self._saver.start(self._step, self._journal.settle(), then)
             self._saved_step, self._saved_at = self._step, time.monotonic()
-            log.info("saved %s", self._outputs.checkpoint(self._step))
+
+    def _save_now(self) -> None:
+        self._start_saving()
+        self._saver.wait()
 
     def _report(self, **changes: Any) -> None:
         self._progress = self._progress.model_copy(update=changes)
-        self._rollout.report(self._progress)
+        self._rollout.report(self._attempt, self._progress)

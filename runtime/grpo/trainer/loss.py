@@ -1,50 +1,49 @@
-"""The clipped GRPO loss. Each token's weight is known beforehand, so any cut into micro-batches sums the same."""
+"""The losses, over the trained tokens of a pack."""
 
-import statistics
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from grpo.rollout.messages import Group
-from grpo.spec import RunSpec
-from grpo.trainer.packing import Episode, Pack
-
-SPREAD_FLOOR = 1e-4
-"""Added to a group's standard deviation, as in TRL."""
-
-SPREAD_TOLERANCE = 1e-6
-"""Rewards closer than this, relative to their size, differ only by rounding."""
+from grpo.spec.training import Algorithm
+from grpo.trainer.packing import Pack
 
 
-def advantages(rewards: Sequence[float | None]) -> list[float]:
-    """A sample without a reward stays out of its group's baseline, and gets no push either way."""
-    known = [reward for reward in rewards if reward is not None]
-    if len(known) < 2 or max(known) - min(known) <= SPREAD_TOLERANCE * max(map(abs, known)):
-        return [0.0] * len(rewards)
-    mean, spread = statistics.fmean(known), statistics.stdev(known) + SPREAD_FLOOR
-    return [0.0 if reward is None else (reward - mean) / spread for reward in rewards]
+class Terms(NamedTuple):
+    loss: Tensor
+    """This pack's share of the update's loss."""
+    clipped: Tensor
+    """For each token, whether clipping changed its gradient."""
+    kl: Tensor
 
 
-def episodes(groups: Sequence[Group], spec: RunSpec) -> list[Episode]:
-    samples = sum(len(group.samples) for group in groups)
-    tokens = sum(len(sample.token_ids) for group in groups for sample in group.samples)
+def loss_terms(logprobs: Tensor, batch: Pack, algorithm: Algorithm) -> Terms:
+    before = logprobs.detach() if batch.trainer_logprobs is None else batch.trainer_logprobs
+    # Without the sampler's logprobs, the trainer's own before its first update are the best that is known.
+    sampled = torch.where(batch.sampler_logprobs.isnan(), before, batch.sampler_logprobs)
+    log_ratio = logprobs - (sampled if algorithm.importance_correction == "ratio" else before)
+    ratio = (batch.sequence_means(log_ratio) if algorithm.loss == "gspo" else log_ratio).exp()
 
-    def weight(length: int) -> float:
-        divisors = {"dapo": tokens, "grpo": samples * length, "dr_grpo": samples * spec.sampling.max_tokens}
-        return 1 / divisors[spec.algorithm.loss]
+    low, high = algorithm.clip_range
+    if algorithm.loss == "cispo":
+        clipped = ratio > high
+        gain = ratio.detach().clamp(max=high) * batch.advantages * logprobs
+    else:
+        plain, bounded = ratio * batch.advantages, ratio.clamp(low, high) * batch.advantages
+        clipped, gain = bounded < plain, torch.minimum(plain, bounded)
+    if algorithm.importance_correction not in ("ratio", "none"):
+        gain = gain * _importance(before - sampled, batch, algorithm)
 
-    return [
-        Episode(group.prompt_ids, sample.token_ids, sample.logprobs, advantage, weight(len(sample.token_ids)))
-        for group in groups
-        for sample, advantage in zip(
-            group.samples, advantages([each.reward for each in group.samples]), strict=True
-        )
-    ]
+    kl = gain.new_zeros(())
+    if batch.reference_logprobs is not None and algorithm.kl_coef:
+        gap = batch.reference_logprobs - logprobs
+        kl = (gap.expm1() - gap) * (log_ratio.exp() if algorithm.kl_correction else 1)
+        gain = gain - algorithm.kl_coef * kl
+    return Terms(-(gain * batch.weights).sum(), clipped, kl.detach())
 
 
-def clipped_loss(logprobs: Tensor, batch: Pack, clip: float) -> Tensor:
-    """This micro-batch's share of the step's loss."""
-    ratio = (logprobs - batch.sampler_logprobs).exp()
-    gain = torch.minimum(ratio * batch.advantages, ratio.clamp(1 - clip, 1 + clip) * batch.advantages)
-    return -(gain * batch.weights).sum()
+def _importance(log_weights: Tensor, batch: Pack, algorithm: Algorithm) -> Tensor:
+    level, treatment = algorithm.importance_correction.split("_")
+    weights = (batch.sequence_sums(log_weights) if level == "sequence" else log_weights).exp()
+    cap = algorithm.importance_cap
+    return weights.clamp(max=cap) if treatment == "truncate" else weights.masked_fill(weights > cap, 0)

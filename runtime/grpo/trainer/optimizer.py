@@ -2,17 +2,27 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from grpo.errors import FatalError
-from grpo.spec.run import Training
+from grpo.spec.training import Training
+from grpo.trainer.adamw import MOMENTS, AdamW, AdamW8bit
+from grpo.trainer.ranks import Ranks
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
+PARTS = ("weights", *MOMENTS)
+"""What there is of each trained tensor."""
 
-State = dict[str, dict[str, Tensor]]
-"""The master weights and each of Adam's moments, by parameter name."""
+
+def learning_rate(training: Training, step: int) -> float:
+    """That of the step, counted from 1, by the schedules of transformers."""
+    done, warmup = step - 1, training.warmup_steps
+    if done < warmup:
+        return training.learning_rate * done / warmup
+    progress = (done - warmup) / max(training.steps - warmup, 1)
+    factors = {"constant": 1, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
+    return training.learning_rate * factors[training.schedule]
 
 
 def _accumulate(master: Tensor, parameter: Tensor) -> None:
@@ -22,56 +32,68 @@ def _accumulate(master: Tensor, parameter: Tensor) -> None:
 
 
 class Optimizer:
-    def __init__(self, model: torch.nn.Module, training: Training, dtype: torch.dtype) -> None:
+    def __init__(self, model: torch.nn.Module, training: Training, dtype: torch.dtype, ranks: Ranks) -> None:
         """Takes the fp32 trainable weights of `model` as the masters, and leaves it to compute in `dtype`."""
-        self._max_grad_norm = training.max_grad_norm
-        self._masters: dict[str, Tensor] = {}
+        self._max_grad_norm, self._ranks = training.max_grad_norm, ranks
+        self._parameters = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        self.masters: dict[str, Tensor] = {}
+        """This rank's shards. After writing to them, call `refresh`."""
+        self.updates = 0
         self._copies: list[Tensor] = []
-        for name, parameter in model.named_parameters():
-            if not parameter.requires_grad:
-                continue
-            master = self._masters[name] = parameter if dtype == torch.float32 else parameter.data
+        for name, parameter in self._parameters.items():
+            master = self.masters[name] = ranks.local(parameter)
+            if ranks.sharded:
+                continue  # FSDP casts them, and sums their gradients in fp32
             master.grad = torch.zeros_like(master)
-            if master is not parameter:
+            parameter.register_post_accumulate_grad_hook(functools.partial(_accumulate, master))
+            if dtype != torch.float32:
                 parameter.data = master.to(dtype)
-                parameter.register_post_accumulate_grad_hook(functools.partial(_accumulate, master))
                 self._copies.append(parameter.data)
-        self._adamw = torch.optim.AdamW(
-            self._masters.values(), lr=training.learning_rate, weight_decay=training.weight_decay, fused=True
-        )
-        for master in self._masters.values():
-            moments = {moment: torch.zeros_like(master) for moment in MOMENTS}
-            self._adamw.state[master] = {"step": torch.zeros((), device=master.device), **moments}
+        kind = AdamW8bit if training.optimizer == "adamw_8bit" else AdamW
+        self._adamw = kind(list(self.masters.values()), training.weight_decay)
 
-    def step(self) -> float:
-        """Returns the gradient's norm before clipping."""
-        norm = torch.nn.utils.clip_grad_norm_(
-            self._masters.values(), self._max_grad_norm, foreach=True
-        ).item()
-        if not math.isfinite(norm):
-            raise FatalError(f"the gradient's norm is {norm}; the weights were left as they were")
-        self._adamw.step()
+    def step(self, rate: float) -> float:
+        """Returns the gradient's norm before clipping. If that is not finite, nothing has changed."""
+        masters = list(self.masters.values())
+        if self._ranks.sharded:
+            for master, parameter in zip(masters, self._parameters.values(), strict=True):
+                master.grad = (
+                    torch.zeros_like(master) if parameter.grad is None else self._ranks.local(parameter.grad)
+                )
+        gradients = [master.grad for master in masters if master.grad is not None]
+        norm = self._ranks.total(torch.nn.utils.get_total_norm(gradients, foreach=True).square()).sqrt()
+        if math.isfinite(value := norm.item()):
+            torch.nn.utils.clip_grads_with_norm_(masters, self._max_grad_norm, norm, foreach=True)
+            self._adamw.step(rate)
+            self.updates += 1
+            self.refresh()
         self.zero_grad()
-        self.refresh()
-        return norm
+        return value
 
     def zero_grad(self) -> None:
-        self._adamw.zero_grad(set_to_none=False)
+        if self._ranks.sharded:
+            for tensor in (*self.masters.values(), *self._parameters.values()):
+                tensor.grad = None
+        else:
+            torch._foreach_zero_([master.grad for master in self.masters.values() if master.grad is not None])
 
-    def state(self) -> State:
-        """The live tensors. After writing to them, call `restored`."""
-        moments = {
-            moment: {name: self._adamw.state[master][moment] for name, master in self._masters.items()}
-            for moment in MOMENTS
-        }
-        return {"weights": {name: master.data for name, master in self._masters.items()}, **moments}
+    def read(self, part: str, name: str) -> Tensor:
+        """In fp32. It may be the live tensor."""
+        master = self.masters[name]
+        return master if part == "weights" else self._adamw.read(master, part)
 
-    def restored(self, step: int) -> None:
-        for state in self._adamw.state.values():
-            state["step"].fill_(step)
+    def load(self, source: Callable[[str, str], Tensor], parts: tuple[str, ...], updates: int) -> None:
+        for part in parts:
+            for name, master in self.masters.items():
+                if part == "weights":
+                    master.copy_(source(part, name))
+                else:
+                    self._adamw.write(master, part, source(part, name).to(master.device))
+        self.updates = updates
+        self._adamw.set_updates(updates)
         self.refresh()
 
     def refresh(self) -> None:
         """Cast the master weights for the model to compute with."""
         if self._copies:
-            torch._foreach_copy_(self._copies, list(self._masters.values()))
+            torch._foreach_copy_(self._copies, list(self.masters.values()))

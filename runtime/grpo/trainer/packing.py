@@ -2,7 +2,7 @@
 
 A pack holds first every shared prefix (a prompt without its last token), and then every sample's own
 part (that last token, and the completion without its last). So each position of an own part predicts one
-trained token, and the trained positions are simply the end of the pack:
+token of the completion, and is trained if the model wrote that token:
 
     tokens    p0 p1 | p2 a0 a1 | p2 b0
     targets         | a0 a1 a2 | b0 b1
@@ -11,7 +11,7 @@ A prefix attends to itself, and an own part to its prefix and itself.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,10 +25,18 @@ class Episode(NamedTuple):
 
     prompt_ids: list[int]
     token_ids: list[int]
-    logprobs: list[float]
-    advantage: float
+    logprobs: list[float] | None
+    advantage: float | list[float]
     weight: float
-    """Of each of its tokens in the step's loss."""
+    """Of each of its trained tokens in the update's loss."""
+    temperature: float = 1
+    observed: Sequence[tuple[int, int]] = ()
+    reference_logprobs: list[float] | None = None
+    version: int = -1
+
+
+FILLER = Episode([0], [0], None, 0, 0)
+"""For a rank with nothing left to do, since all must make the same number of passes."""
 
 
 @dataclass(frozen=True)
@@ -42,15 +50,47 @@ class Segments:
     longest: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pack:
     input_ids: torch.Tensor
     position_ids: torch.Tensor
     segments: Segments
+    trained: torch.Tensor
+    """The positions that predict a trained token. All that follows has an entry for each."""
     targets: torch.Tensor
+    temperatures: torch.Tensor
     sampler_logprobs: torch.Tensor
+    """NaN where the sampler gave none."""
     advantages: torch.Tensor
     weights: torch.Tensor
+    versions: torch.Tensor
+    sequences: torch.Tensor
+    """The number of the episode."""
+    reference_logprobs: torch.Tensor | None
+    trainer_logprobs: torch.Tensor | None = None
+    """From before the batch's first update, if it has several."""
+
+    def sequence_sums(self, values: torch.Tensor) -> torch.Tensor:
+        """For each token, the sum over its episode."""
+        return torch.zeros_like(values).index_add(0, self.sequences, values)[self.sequences]
+
+    def sequence_means(self, values: torch.Tensor) -> torch.Tensor:
+        return self.sequence_sums(values) / self.sequence_sums(torch.ones_like(values))
+
+
+def deal(episodes: list[Episode], max_tokens: int, rank: int, ranks: int) -> list[list[Episode]]:
+    """This rank's micro-batches. Each rank gets an equal stretch of the tokens, so most groups stay together."""
+    if ranks == 1:
+        return list(micro_batches(episodes, max_tokens))
+    costs = np.array([len(each.token_ids) for each in episodes])
+    costs += [
+        len(b.prompt_ids) * (a.prompt_ids != b.prompt_ids) for a, b in itertools.pairwise([FILLER, *episodes])
+    ]
+    owners = (costs.cumsum() - costs / 2) * ranks // costs.sum()
+    shares = [
+        list(micro_batches(itertools.compress(episodes, owners == each), max_tokens)) for each in range(ranks)
+    ]
+    return shares[rank] + [[FILLER]] * (max(map(len, shares)) - len(shares[rank]))
 
 
 def micro_batches(episodes: Iterable[Episode], max_tokens: int) -> Iterator[list[Episode]]:
@@ -85,16 +125,28 @@ def pack(episodes: list[Episode], device: torch.device) -> Pack:
         return places
 
     prefixes = [add(prompt[:-1], np.arange(0)) for prompt, _ in groups]
+    trained, targets = [], []
     for (prompt, group), prefix in zip(groups, prefixes, strict=True):
         for episode in group:
-            add([prompt[-1], *episode.token_ids[:-1]], prefix)
+            written = np.ones(len(episode.token_ids), bool)
+            for start, end in episode.observed:
+                written[start:end] = False
+            trained.append(add([prompt[-1], *episode.token_ids[:-1]], prefix)[written])
+            targets.append(np.asarray(episode.token_ids)[written])
 
     def tensor(values: ArrayLike, dtype: type) -> torch.Tensor:
         host = torch.from_numpy(np.asarray(values, dtype=dtype))
         # From pinned memory the copy joins the GPU's queue, and the host goes on to the next pack.
         return host.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else host
 
-    lengths = [len(each.token_ids) for each in episodes]
+    def by_token(values: Iterable[ArrayLike | None], dtype: type = np.float32) -> torch.Tensor:
+        """From one value, or one for each of its tokens, for each episode."""
+        pairs = zip(values, trained, strict=True)
+        return tensor(
+            np.concatenate([np.broadcast_to(np.asarray(each, dtype), len(own)) for each, own in pairs]), dtype
+        )
+
+    references = [each.reference_logprobs for each in episodes]
     return Pack(
         input_ids=tensor(tokens, np.int64),
         position_ids=tensor(np.concatenate(positions), np.int64),
@@ -104,8 +156,13 @@ def pack(episodes: list[Episode], device: torch.device) -> Pack:
             key_starts=tensor(np.cumsum([0, *map(len, keys)]), np.int32),
             longest=max(map(len, keys)),
         ),
-        targets=tensor(np.concatenate([each.token_ids for each in episodes]), np.int64),
-        sampler_logprobs=tensor(np.concatenate([each.logprobs for each in episodes]), np.float32),
-        advantages=tensor(np.repeat([each.advantage for each in episodes], lengths), np.float32),
-        weights=tensor(np.repeat([each.weight for each in episodes], lengths), np.float32),
+        trained=by_token(trained, np.int64),
+        targets=by_token(targets, np.int64),
+        temperatures=by_token(each.temperature for each in episodes),
+        sampler_logprobs=by_token(each.logprobs for each in episodes),
+        advantages=by_token(each.advantage for each in episodes),
+        weights=by_token(each.weight for each in episodes),
+        versions=by_token((each.version for each in episodes), np.int32),
+        sequences=by_token(range(len(episodes)), np.int64),
+        reference_logprobs=by_token(references) if all(references) else None,
     )

@@ -1,58 +1,76 @@
 """The trainer role: it trains, or with `checkSync` in the spec it tests the weight sync."""
 
-import signal
+import contextlib
+import functools
 from pathlib import Path
 
 from grpo.errors import FatalError
+from grpo.exits import leave
 from grpo.outputs import Outputs
-from grpo.plan import Variable
+from grpo.plan import Exit, Variable
 from grpo.pretrained import locate_model
 from grpo.rollout.client import RolloutClient
+from grpo.rollout.heartbeat import Heartbeat
 from grpo.rollout.messages import AttemptRequest, Progress, Schedule
-from grpo.settings import Settings, variable
-from grpo.trainer import sync_check
+from grpo.settings import Settings, own_rank, variable
+from grpo.trainer import crew, sync_check
 from grpo.trainer.loop import Trainer
-from grpo.trainer.start import load_learner
+from grpo.trainer.start import start_crew
 from grpo.trainer.upload import check_destination, upload
-from grpo.waiting import stop_requested
+from grpo.waiting import Stopped
+
+LOCK_SECONDS = 120
+"""The trainer that this one replaces may still be writing its last checkpoint."""
 
 
-def main(settings: Settings) -> str:
+def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> str:
     """Returns the final progress as JSON."""
+    if own_rank():
+        crew.follow(settings, own_rank(), rollout)
     outputs, check = Outputs(Path(variable(Variable.OUTPUT))), settings.spec.check_sync
     check_destination(settings.spec)
-    with outputs.lock("trainer"):
+    with outputs.lock("trainer", LOCK_SECONDS):
         try:
-            progress, message = (
-                _check_sync(settings, outputs, check.rounds) if check else _train(settings, outputs)
-            )
+            progress, message = (_check_sync if check else _train)(settings, outputs, rollout, heartbeat)
         except FatalError as error:
-            outputs.write_summary("Failed", str(error))
+            with contextlib.suppress(OSError):  # the error may be a full disk
+                outputs.write_summary("Failed", str(error))
             raise
-        outputs.write_summary("Complete", message)
+        outputs.write_summary("Complete", message, progress.alarms)
         if not check:  # `output.url` is the training run's, and may hold its results
             upload(settings.spec, outputs.folder)
     return progress.model_dump_json()
 
 
-def _train(settings: Settings, outputs: Outputs) -> tuple[Progress, str]:
-    trainer = Trainer(settings, outputs)
-    # Until now there was nothing to save, and SIGTERM simply ended the process.
-    signal.signal(signal.SIGTERM, lambda *_: stop_requested.set())
-    progress = trainer.run()
+def _train(
+    settings: Settings, outputs: Outputs, rollout: RolloutClient, heartbeat: Heartbeat
+) -> tuple[Progress, str]:
+    try:
+        trainer = Trainer(settings, outputs, rollout, heartbeat)
+        crew.stop_on_sigterm()  # until now there was nothing to save, and SIGTERM simply ended the process
+        progress = trainer.run()
+    except Stopped:
+        if not crew.signalled.is_set():
+            leave(Exit.REGROUP, "another of the trainer's ranks was told to stop")
+        raise
     return progress, f"trained for {progress.step} steps"
 
 
-def _check_sync(settings: Settings, outputs: Outputs, rounds: int) -> tuple[Progress, str]:
-    outputs.check_resumable(settings.spec)
-    rollout = RolloutClient(settings.rollout_url, settings.token)
+def _check_sync(
+    settings: Settings, outputs: Outputs, rollout: RolloutClient, heartbeat: Heartbeat
+) -> tuple[Progress, str]:
+    spec = settings.spec
+    assert spec.check_sync
+    outputs.check_resumable(spec)
     inputs = rollout.wait_for_inputs()
-    source = locate_model(settings.spec, settings.base, inputs.model_revision)
-    unused = Schedule(
-        steps=1, prompts_per_step=1, max_staleness=0
-    )  # no version is published, so no task opens
-    attempt = rollout.start_attempt(AttemptRequest(step=0, after=0, schedule=unused))
-    check = sync_check.SyncCheck(
-        settings.spec, *load_learner(settings, source, rollout), attempt, inputs.max_model_len
+    # No version is published, so no task opens.
+    attempt = rollout.start_attempt(AttemptRequest(step=0, after=0, schedule=Schedule.of(spec)))
+    ranks, fleet = start_crew(
+        settings, locate_model(spec, settings.base, inputs.revisions), rollout, heartbeat
     )
-    return Progress(phase="complete", step=rounds), sync_check.run(check, rounds, outputs, rollout.report)
+    check = sync_check.SyncCheck(spec, ranks, fleet, attempt, inputs.max_model_len)
+    message = sync_check.run(
+        check, spec.check_sync.rounds, outputs, functools.partial(rollout.report, attempt)
+    )
+    ranks.dismiss()
+    return Progress(phase="complete", step=spec.check_sync.rounds), message

@@ -17,18 +17,14 @@ from dataclasses import asdict, dataclass
 import torch
 
 from grpo.errors import FatalError
-from grpo.inference.client import Generation
 from grpo.outputs import SYNC_CHECK, Outputs
 from grpo.rollout.messages import Progress, Version
 from grpo.spec import RunSpec
 from grpo.sync.fleet import Fleet
+from grpo.trainer.crew import Crew
 from grpo.trainer.learner import Learner
-from grpo.trainer.packing import Episode, pack
-
-PROMPT_TOKENS = 40
-"""More than a block of vLLM's prefix cache, so that a block from old weights would show."""
-
-MAX_TOKENS = 32
+from grpo.trainer.packing import Episode
+from grpo.trainer.probe import Probe
 
 MARGIN = 3
 """A replica must be this many times nearer to the trainer's logprobs than to the unchanged ones."""
@@ -49,69 +45,52 @@ class Round:
 
 
 class SyncCheck:
-    def __init__(
-        self, spec: RunSpec, learner: Learner, fleet: Fleet, attempt: int, max_model_len: int
-    ) -> None:
-        self._learner, self._fleet, self._attempt = learner, fleet, attempt
+    def __init__(self, spec: RunSpec, crew: Crew, fleet: Fleet, attempt: int, max_model_len: int) -> None:
+        self._crew, self._fleet, self._attempt = crew, fleet, attempt
         self._replicas = spec.inference.replicas
-        tokens = min(spec.sampling.max_tokens, MAX_TOKENS)
-        prompt = list(range(min(PROMPT_TOKENS, max_model_len - tokens)))
-        self._request = Generation(prompt, 8, tokens, spec.sampling.temperature, seed=0)
-        self._layers: dict[str, list[torch.Tensor]] = defaultdict(list)
-        for name, master in learner.optimizer.state()["weights"].items():
+        self._probe = Probe(spec, crew, fleet, max_model_len)
+        self._layers: dict[str, dict[str, float]] = defaultdict(dict)
+        """The typical size of each tensor's elements."""
+        for name, master in crew.learner.optimizer.masters.items():
             numbered = re.match(r".*?\.\d+(?=\.)", name)
-            self._layers[numbered[0] if numbered else name].append(master)
-        torch.manual_seed(spec.seed)
+            self._layers[numbered[0] if numbered else name][name] = max(
+                master.square().mean().sqrt().item(), 0.01
+            )
 
     def rounds(self, count: int) -> Iterator[Round]:
+        probe, layers = self._probe, list(self._layers)
         self._fleet.sync(Version(self._attempt, 0), at_least=self._replicas)
-        probe = [episode for episodes in self._sample().values() for episode in episodes]
-        wanted = max(5 * MARGIN * _distance(probe, self._logprobs(probe)), 0.01)  # well over rounding
-        layers = list(self._layers)
+        fixed = [episode for episodes in probe.sample().values() for episode in episodes]
+        wanted = max(5 * MARGIN * probe.gap(fixed), 0.01)  # well over rounding
         for number in range(1, count + 1):
             # In turn, or spread evenly from the first to the last if they outnumber the rounds.
             layer = layers[(number - 1) * max(len(layers) - 1, count - 1) // max(count - 1, 1) % len(layers)]
-            with self._perturbed(layer, probe, wanted):
+            with self._perturbed(layer, number, fixed, wanted):
                 seconds = self._fleet.sync(Version(self._attempt, number), at_least=self._replicas)
-                samples = self._sample()
-                gaps = {name: _distance(each, self._logprobs(each)) for name, each in samples.items()}
+                samples = probe.sample()
+                gaps = {name: probe.gap(each) for name, each in samples.items()}
             for name, episodes in samples.items():
-                yield Round(
-                    number, layer, name, seconds, gaps[name], _distance(episodes, self._logprobs(episodes))
-                )
+                yield Round(number, layer, name, seconds, gaps[name], probe.gap(episodes))
 
     @contextmanager
-    def _perturbed(self, layer: str, probe: list[Episode], wanted: float) -> Iterator[None]:
-        masters, before = self._layers[layer], self._logprobs(probe)
-        saved = [master.clone() for master in masters]
+    def _perturbed(self, layer: str, seed: int, fixed: list[Episode], wanted: float) -> Iterator[None]:
+        before, scale = self._probe.logprobs(fixed), 0.0
         for doubling in range(-7, 7):
-            for master, original in zip(masters, saved, strict=True):
-                size = original.square().mean().sqrt().clamp(min=0.01) * 2**doubling
-                master.copy_(original + size * torch.randn_like(original))
-            self._learner.optimizer.refresh()
-            if (self._logprobs(probe) - before).abs().mean() >= wanted:
+            self._crew.call(_add_noise, self._layers[layer], 2.0**doubling - scale, seed)
+            scale = 2.0**doubling
+            if (self._probe.logprobs(fixed) - before).abs().mean() >= wanted:
                 break
         yield
-        torch._foreach_copy_(masters, saved)
-        self._learner.optimizer.refresh()
-
-    def _sample(self) -> dict[str, list[Episode]]:
-        return {
-            name: [
-                Episode(self._request.prompt_ids, each.token_ids, each.logprobs, 0, 0) for each in completions
-            ]
-            for name, completions in self._fleet.sample_each(self._request).items()
-        }
-
-    @torch.no_grad()
-    def _logprobs(self, episodes: list[Episode]) -> torch.Tensor:
-        return self._learner.policy.logprobs(pack(episodes, self._learner.policy.device)).cpu()
+        self._crew.call(_add_noise, self._layers[layer], -scale, seed)
 
 
-def _distance(episodes: list[Episode], logprobs: torch.Tensor) -> float:
-    return (
-        (torch.tensor([value for each in episodes for value in each.logprobs]) - logprobs).abs().mean().item()
-    )
+def _add_noise(learner: Learner, sizes: dict[str, float], scale: float, seed: int) -> None:
+    """The same seed gives the same noise, so a negative scale takes it away again."""
+    torch.manual_seed(seed * learner.ranks.count + learner.ranks.rank)
+    for name, size in sizes.items():
+        master = learner.optimizer.masters[name]
+        master.add_(torch.randn_like(master), alpha=size * scale)
+    learner.optimizer.refresh()
 
 
 def run(check: SyncCheck, count: int, outputs: Outputs, report: Callable[[Progress], None]) -> str:

@@ -1,0 +1,1 @@
+"""The routes of atroposlib 0.4.0, at the edge of the rollout API."""

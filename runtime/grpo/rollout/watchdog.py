@@ -1,0 +1,41 @@
+"""Finds who holds a stalled run up, by following what each role waits for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from grpo.plan import Role
+from grpo.rollout.messages import Beat
+
+
+class Verdict(NamedTuple):
+    culprits: list[Beat]
+    """Empty if what is waited for is not up at all, which is for the launcher to mend."""
+    story: str
+
+
+def blame(alive: Sequence[Beat], awaited_batch: str | None) -> Verdict:
+    """`awaited_batch` is what the trainer asks the rollout API for, if it does."""
+
+    def of(role: Role) -> list[Beat]:
+        return [beat for beat in alive if beat.role == role and beat.rank == 0]
+
+    def servers(waiters: list[Beat]) -> list[Beat]:
+        return [beat for beat in alive if any(beat.url in waiter.waits_for for waiter in waiters)]
+
+    def names(beats: list[Beat]) -> str:
+        return " and ".join(f"{beat.role} at {beat.url}" for beat in beats)
+
+    trainers, workers = of(Role.TRAINER), of(Role.ENV)
+    if not trainers:
+        return Verdict([], "the others wait for a trainer, and none is up")
+    if stuck := servers(trainers):
+        return Verdict(stuck, f"the trainer waits for {names(stuck)}")
+    if not any(beat.url for beat in of(Role.INFERENCE)):
+        return Verdict([], "the others wait for an inference replica, and none is up")
+    if awaited_batch is None:
+        return Verdict(trainers, "the others wait for the trainer")
+    story = f"the trainer waits for {awaited_batch} from env workers"
+    if stuck := servers(workers):
+        return Verdict(stuck, f"{story}, and they for {names(stuck)}")
+    busy = [worker for worker in workers if worker.tasks]
+    return Verdict(busy or workers, story if workers else f"{story}, and none is up")

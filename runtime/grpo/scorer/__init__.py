@@ -1,0 +1,1 @@
+"""Frozen models, off the trainer's path: the KL term's reference, and reward models."""

@@ -1,0 +1,63 @@
+"""The trainer's weights, for the replicas and as a model that others can load."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from torch import Tensor
+from transformers import AutoTokenizer
+
+from grpo.outputs import Outputs
+from grpo.pretrained import Pretrained
+from grpo.sync.link import Weights
+from grpo.sync.lora import PREFIX
+from grpo.trainer.crew import Crew
+from grpo.trainer.learner import Learner
+from grpo.trainer.served import Form
+
+
+class _Computed(Mapping[str, Tensor]):
+    def __init__(self, names: list[str], compute: Callable[[str], Tensor]) -> None:
+        self._names, self._compute = names, compute
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._compute(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _tensor(learner: Learner, form: Form, name: str) -> Tensor:
+    return learner.served.tensor(form, name)
+
+
+def weights_of(crew: Crew, form: Form) -> Weights:
+    learner = crew.learner
+    tensors = _Computed(list(learner.served.names(form)), lambda name: crew.call(_tensor, form, name))
+    live = not learner.ranks.sharded and learner.adapter is None  # then they are the model's own
+    return Weights(dict(tensors) if live else tensors, learner.served.aliases if form == "merged" else {})
+
+
+def save_model(outputs: Outputs, folder: Path, crew: Crew, source: Pretrained) -> None:
+    """In the dtype that the samplers served, with any adapter merged in."""
+    model, partial = crew.learner.policy.model, outputs.begin(folder)
+    model.save_pretrained(partial, state_dict=_on_host(crew, "merged"))
+    model.config.dtype = crew.learner.served.dtype  # it has just noted that of the master weights
+    model.config.save_pretrained(partial)
+    AutoTokenizer.from_pretrained(source.name, revision=source.revision).save_pretrained(partial)
+    outputs.complete(partial, folder)
+
+
+def save_adapter(outputs: Outputs, folder: Path, crew: Crew) -> None:
+    assert crew.learner.adapter
+    partial = outputs.begin(folder)
+    crew.learner.adapter.save(
+        partial, {PREFIX + name: each for name, each in _on_host(crew, "adapter").items()}
+    )
+    outputs.complete(partial, folder)
+
+
+def _on_host(crew: Crew, form: Form) -> dict[str, Tensor]:
+    return {name: tensor.cpu() for name, tensor in weights_of(crew, form).tensors.items()}
