@@ -8,13 +8,17 @@ TRAINER := .venv/.trainer-installed
 DEV := .venv/.dev-installed
 GENERATED := docs/reference.md crds charts/grpo-operator/files
 
-.PHONY: quickstart test lint format generate check-generated check-install
+.PHONY: quickstart test chaos lint format generate check-generated check-install
 
 quickstart: $(TRAINER)
 	$(BIN)/grpo run examples/quickstart.yaml --output outputs/quickstart-$(SEED) --set seed=$(SEED)
 
 test: $(DEV)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses=2 --dist=worksteal
+
+# Over a hundred kills and freezes of real roles.
+chaos: $(DEV)
+	CHAOS_SEED=$(SEED) $(BIN)/pytest -q -rP --numprocesses=2 tests/runs/test_chaos.py
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -136,7 +136,9 @@ class Run:
             *options,
         ]
         with self._console.open("w") as console:
-            self.process = subprocess.Popen(arguments, stdout=console, stderr=console, env=os.environ | (variables or {}))
+            self.process = subprocess.Popen(
+                arguments, stdout=console, stderr=console, env=os.environ | (variables or {})
+            )
 
     @property
     def printed(self):

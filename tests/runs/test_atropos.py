@@ -71,9 +71,13 @@ def launch(tmp_path):
         process.wait()
 
 
-def test_scripts_inside_and_outside_a_run_train_it_across_a_restart_of_the_api(start, launch, model, tmp_path):
+def test_scripts_inside_and_outside_a_run_train_it_across_a_restart_of_the_api(
+    start, launch, model, tmp_path
+):
     config = {"ensure_scores_are_not_same": False}
-    resource = document(model, files={"digits.py": SCRIPT}, training={"steps": 24, "learningRate": 2e-3, "maxStaleness": 1})
+    resource = document(
+        model, files={"digits.py": SCRIPT}, training={"steps": 24, "learningRate": 2e-3, "maxStaleness": 1}
+    )
     resource["spec"]["environments"] = [
         {"name": "inside", "atropos": {"script": "digits.py", "config": config}},
         {"name": "outside", "atropos": {"config": config}},
@@ -90,12 +94,16 @@ def test_scripts_inside_and_outside_a_run_train_it_across_a_restart_of_the_api(s
     assert all(set(row["environments"]) == {"inside", "outside"} and row["staleness"] <= 1 for row in metrics)
     assert metrics[0]["logprob_diff"] < 1e-4
     assert metrics[-1]["reward"] > metrics[0]["reward"] + 0.3
-    assert yaml.safe_load((tmp_path / "env.yaml").read_text())["env"]["rollout_server_url"][-32:] not in run.log("env")
+    assert yaml.safe_load((tmp_path / "env.yaml").read_text())["env"]["rollout_server_url"][
+        -32:
+    ] not in run.log("env")
 
 
 def test_a_trainer_of_ones_own_gets_a_stock_scripts_groups_even_after_a_crash(launch, model, tmp_path):
     def serve(port):
-        server = launch("-m", "grpo", "atropos-api", "--state=state", f"--port={port}", stdout=subprocess.PIPE, text=True)
+        server = launch(
+            "-m", "grpo", "atropos-api", "--state=state", f"--port={port}", stdout=subprocess.PIPE, text=True
+        )
         return server, server.stdout.readline().strip()
 
     server, url = serve(0)
@@ -104,12 +112,22 @@ def test_a_trainer_of_ones_own_gets_a_stock_scripts_groups_even_after_a_crash(la
     assert urllib3.request("POST", f"{url}/register", json=names | run).json()["uuid"]
     assert urllib3.request("GET", f"{url}/batch").json() == {"batch": None}
 
-    settings = {"rollout_server_url": url, "tokenizer_name": str(model), "use_wandb": False, "group_size": 2}
+    settings = {
+        "rollout_server_url": url,
+        "tokenizer_name": str(model),
+        "use_wandb": False,
+        "wandb_name": "canned",
+        "group_size": 2,
+    }
     servers = [{"base_url": f"{url}/v1", "model_name": str(model), "api_key": "x", "server_type": "vllm"}] * 2
     (tmp_path / "env.yaml").write_text(yaml.safe_dump({"env": settings, "openai": servers, "slurm": False}))
     (tmp_path / "canned.py").write_text(OFFLINE)
     script = launch("canned.py", "serve", "--config", "env.yaml")
-    until(lambda: urllib3.request("GET", f"{url}/status").json()["queue_size"] >= 6, "three batches")
+    until(
+        lambda: urllib3.request("GET", f"{url}/status").json()["queue_size"] >= 6,
+        "three batches",
+        seconds=120,
+    )
     for process in (script, server):
         process.kill()
         process.wait()

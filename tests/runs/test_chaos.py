@@ -49,8 +49,12 @@ def experiment(model, case, steps):
     resource = document(
         model,
         environment={"rewards": [{"function": "rewards.py:paced"}]},
-        files={"rewards.py": REWARDS + PACED, "train.jsonl": jsonl({"prompt": f"say {n}"} for n in range(steps * PROMPTS))},
-        training={"steps": steps, "promptsPerStep": PROMPTS, "learningRate": 2e-4} | CASES[case].get("training", {}),
+        files={
+            "rewards.py": REWARDS + PACED,
+            "train.jsonl": jsonl({"prompt": f"say {n}"} for n in range(steps * PROMPTS)),
+        },
+        training={"steps": steps, "promptsPerStep": PROMPTS, "learningRate": 2e-4}
+        | CASES[case].get("training", {}),
         checkpoint={"everySteps": 2},
         evaluation={"everySteps": 7},
         watchdog={"silenceSeconds": 4, "frozenSeconds": 10},
@@ -85,7 +89,15 @@ def test_a_run_survives_and_nothing_is_lost_or_repeated(start, model, tmp_path, 
     steps = STEPS_A_FAULT * (len(faults) + 2)
     folder.mkdir()
     (folder / "limit").write_text("x")
-    run = start(experiment(model, case, steps), variables={"FAULTS": str(folder), "PYTHONPATH": str(ROOT / "tests/faults")})
+    run = start(
+        experiment(model, case, steps),
+        variables={
+            "FAULTS": str(folder),
+            "PYTHONPATH": os.pathsep.join(
+                [str(ROOT / "tests/faults"), *os.environ.get("PYTHONPATH", "").split()]
+            ),
+        },
+    )
     for limit, fault in zip(itertools.count(1, STEPS_A_FAULT), faults):
         if fault[1] or chance.random() < 0.5:  # otherwise it strikes during the last recovery
             run.reaches(limit)
@@ -97,7 +109,9 @@ def test_a_run_survives_and_nothing_is_lost_or_repeated(start, model, tmp_path, 
     samples = run.rows("samples")
     assert run.printed.count("restarting it") >= len(faults) // 2
     assert [row["step"] for row in run.rows("metrics")] == list(range(1, steps + 1))
-    assert [row["step"] for row in samples] == [step for step in range(1, steps + 1) for _ in range(8 * PROMPTS)]
+    assert [row["step"] for row in samples] == [
+        step for step in range(1, steps + 1) for _ in range(8 * PROMPTS)
+    ]
     assert sorted(row["row"] for row in samples[::8]) == list(range(steps * PROMPTS))
     assert [row["step"] for row in run.rows("eval")] == sorted({*range(0, steps, 7), steps})
     assert max(row["staleness"] for row in run.rows("metrics")) <= (case == "stale")

@@ -15,7 +15,13 @@ def weights(run):
 def test_two_ranks_train_as_one_does_and_each_resumes_the_others_checkpoint(start, model, tmp_path):
     def experiment(steps, nodes, **changes):
         training = {"steps": steps, "nodes": nodes, "learningRate": 1e-3, "microBatchTokens": 64}
-        return document(model, environment={"evalDataset": None}, training=training, checkpoint={"everySteps": 2}, **changes)
+        return document(
+            model,
+            environment={"evalDataset": None},
+            training=training,
+            checkpoint={"everySteps": 2},
+            **changes,
+        )
 
     one = start(experiment(4, nodes=1), name="one").succeeds()
     shutil.copytree(one.output, tmp_path / "mixed/out", ignore=shutil.ignore_patterns("step_4", ".state"))
@@ -24,7 +30,9 @@ def test_two_ranks_train_as_one_does_and_each_resumes_the_others_checkpoint(star
     assert "Resuming after step 2" in two.printed and "serving" in two.log("inference-1")
     assert two.rows("samples") == one.rows("samples")
     for ours, theirs in zip(two.rows("metrics"), one.rows("metrics"), strict=True):
-        assert (ours["loss"], ours["grad_norm"]) == pytest.approx((theirs["loss"], theirs["grad_norm"]), abs=1e-5)
+        assert (ours["loss"], ours["grad_norm"]) == pytest.approx(
+            (theirs["loss"], theirs["grad_norm"]), abs=1e-5
+        )
     torch.testing.assert_close(weights(two), weights(one), rtol=0, atol=1e-5)
     sharded = weights(two)
 

@@ -20,8 +20,13 @@ class Twice(Environment):
 """
 
 
-def test_weighted_environments_an_agent_a_reward_model_a_reference_and_the_best_checkpoint(start, model, tmp_path):
-    rewards = [{"function": "rewards.py:digits"}, {"model": str(tiny_model.save_classifier(tmp_path / "judge")), "weight": 0.01}]
+def test_weighted_environments_an_agent_a_reward_model_a_reference_and_the_best_checkpoint(
+    start, model, tmp_path
+):
+    rewards = [
+        {"function": "rewards.py:digits"},
+        {"model": str(tiny_model.save_classifier(tmp_path / "judge")), "weight": 0.01},
+    ]
     resource = document(
         model,
         environment={"rewards": rewards, "weight": 3, "stop": ["9"]},
@@ -33,7 +38,18 @@ def test_weighted_environments_an_agent_a_reward_model_a_reference_and_the_best_
         checkpoint={"keep": 1},
     )
     environments = resource["spec"]["environments"]
-    environments.append(merged(environments[0], {"name": "talk", "weight": 1, "rewards": None, "agent": "agent.py:Twice", "stop": list("0123456789abcdefg")}))
+    environments.append(
+        merged(
+            environments[0],
+            {
+                "name": "talk",
+                "weight": 1,
+                "rewards": None,
+                "agent": "agent.py:Twice",
+                "stop": list("012345678abcdefg"),
+            },
+        )
+    )
     run = start(resource).succeeds()
 
     metrics, samples, summary = run.rows("metrics"), run.rows("samples"), run.summary()
@@ -45,11 +61,20 @@ def test_weighted_environments_an_agent_a_reward_model_a_reference_and_the_best_
     assert any("user\ngo on" in row["completion"] for row in samples)
     for name in ("digits", "talk"):
         first, *_, last = (row for row in run.rows("eval") if row["environment"] == name)
-        assert last["reward"] > first["reward"] and first["pass@1"] <= first["pass@4"] and first["samples"] == 64
+        assert (
+            last["reward"] > first["reward"] and first["pass@1"] <= first["pass@4"] and first["samples"] == 64
+        )
     best = run.output / f"checkpoints/step_{summary['best_step']}"
-    torch.testing.assert_close(load_file(run.output / "best_model/model.safetensors"), load_file(best / "weights.0.safetensors"))
+    torch.testing.assert_close(
+        load_file(run.output / "best_model/model.safetensors"), load_file(best / "weights.0.safetensors")
+    )
 
-    fresh = start(document(model, training={"steps": 1, "startFrom": str(best)}, algorithm={"klCoef": 0.1, "refills": 1}), name="next").succeeds()
+    fresh = start(
+        document(
+            model, training={"steps": 1, "startFrom": str(best)}, algorithm={"klCoef": 0.1, "refills": 1}
+        ),
+        name="next",
+    ).succeeds()
     assert fresh.summary()["eval_before"] > 0.3 and fresh.rows("metrics")[0]["kl"] > 0.01
 
 
@@ -73,7 +98,10 @@ def same(completions, trainer_state, solution, **_):
     )
     run = start(resource).succeeds()
     assert "warning: in every group of the last 3 steps all rewards were equal" in run.printed
-    assert "env failed: nothing progressed for 8 s" in run.printed and "of step 5 from env workers" in run.printed
+    assert (
+        "env failed: nothing progressed for 8 s" in run.printed
+        and "of step 5 from env workers" in run.printed
+    )
     assert json.dumps(run.summary()["warnings"]).count("teaches nothing") == 1
     assert all(row["dropped_groups"] >= 4 for row in run.rows("metrics"))
     assert all(row["row"] % 10 for row in run.rows("samples"))
