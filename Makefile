@@ -14,7 +14,7 @@ quickstart: $(TRAINER)
 	$(BIN)/grpo run examples/quickstart.yaml --output outputs/quickstart-$(SEED) --set seed=$(SEED)
 
 test: $(DEV)
-	$(BIN)/pytest -q --numprocesses=2 --dist=worksteal
+	$(BIN)/pytest -q --numprocesses=2 --dist=loadgroup
 
 # Over a hundred kills and freezes of real roles.
 chaos: $(DEV)

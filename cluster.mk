@@ -23,15 +23,19 @@ pin-images: $(DEV)
 
 generate-cluster: $(DEV)
 	$(BIN)/python -m grpo.spec.crd crds/grporuns.yaml charts/grpo-operator/files/grporuns.yaml
+	$(BIN)/python monitoring/dashboards.py charts/grpo-operator/files/dashboards
 
-# Needs helm, actionlint and shellcheck.
+# Needs helm, promtool, actionlint and shellcheck.
 lint-cluster:
 	helm lint --strict charts/grpo-operator
-	helm lint --strict charts/grpo-operator --set 'watchNamespaces={one,two}'
+	helm lint --strict charts/grpo-operator --set 'watchNamespaces={one,two}' \
+	    --set monitoring.podMonitors=true,monitoring.rules=true,monitoring.dashboards=true
+	promtool test rules monitoring/alerts.test.yaml
 	actionlint .github/workflows/*.yaml
-	shellcheck .ci/cluster e2e/*.sh
+	shellcheck .ci/cluster .ci/packages e2e/*.sh
 
-# Installs the chart in the cluster that KUBECONFIG names, and removes it again. Needs kubectl, helm and weed.
+# Installs the chart in the cluster that KUBECONFIG names, and removes it again. Needs kubectl, helm, weed
+# and prometheus.
 e2e: $(DEV)
 	E2E_REGISTRY=$(REGISTRY) $(BIN)/pytest e2e $(E2E_FLAGS)
 

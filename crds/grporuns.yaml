@@ -2906,6 +2906,35 @@ spec:
                     minimum: 0
                 type: object
                 description: When a role counts as gone, stuck or wrong.
+              tracking:
+                properties:
+                  wandb:
+                    properties:
+                      project:
+                        description: 'The project. The key comes from `WANDB_API_KEY` in the trainer''s environment.
+                          Default: "grpo".'
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      entity:
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                        description: The user or team. Unset, the key's own.
+                    type: object
+                    description: Sends each step and evaluation to Weights & Biases. `{}` takes the defaults.
+                  tensorboard:
+                    description: 'Writes them to `tensorboard/` among the outputs. Default: false.'
+                    type: boolean
+                  logs:
+                    description: 'With `json`, each line that a role logs is an object, and a step''s line has all
+                      its metrics. Default: "text".'
+                    enum:
+                    - text
+                    - json
+                    type: string
+                type: object
+                description: Trackers, and the form of the logs.
               checkSync:
                 properties:
                   rounds:
@@ -3338,6 +3367,22 @@ spec:
                 false) || (((has(self.watchdog) && has(self.watchdog.logprobGap)) ? self.watchdog.logprobGap : 0.1)
                 == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.logprobGap)) ? oldSelf.watchdog.logprobGap :
                 0.1))'
+            - fieldPath: .tracking.wandb
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || ((has(self.tracking) && has(self.tracking.wandb)) == (has(oldSelf.tracking) && has(oldSelf.tracking.wandb))
+                && (!(has(self.tracking) && has(self.tracking.wandb)) || self.tracking.wandb == oldSelf.tracking.wandb))'
+            - fieldPath: .tracking.tensorboard
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.tracking) && has(self.tracking.tensorboard)) ? self.tracking.tensorboard :
+                false) == ((has(oldSelf.tracking) && has(oldSelf.tracking.tensorboard)) ? oldSelf.tracking.tensorboard
+                : false))'
+            - fieldPath: .tracking.logs
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.tracking) && has(self.tracking.logs)) ? self.tracking.logs : ''text'') ==
+                ((has(oldSelf.tracking) && has(oldSelf.tracking.logs)) ? oldSelf.tracking.logs : ''text''))'
             - fieldPath: .checkSync
               message: cannot change once the run exists
               rule: (has(self.checkSync)) == (has(oldSelf.checkSync)) && (!(has(self.checkSync)) || self.checkSync

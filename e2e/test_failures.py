@@ -27,7 +27,7 @@ def test_gpus_that_no_node_has_are_named_until_the_deadline(start):
     eventually(lambda: not run.pod_ids())
 
 
-def test_a_failing_reward_ends_the_run_and_a_new_one_resumes_its_checkpoint(start, tmp_path):
+def test_a_failing_reward_ends_the_run_and_a_new_one_resumes_it_on_two_trainer_pods(start, tmp_path):
     run = start("fragile", reward="fragile")
     status = run.wait(state="Failed", reason="RoleFailed")
     assert "the grader is on fire" in status["message"] and status["restarts"] == 0
@@ -44,6 +44,7 @@ def test_a_failing_reward_ends_the_run_and_a_new_one_resumes_its_checkpoint(star
     second = start(
         "mended",
         reward="fragile",
+        training={"nodes": 2},
         storage={"existingClaim": "fragile-outputs", "folder": "fragile"},
         pods={"env": {"env": [{"name": "MENDED", "value": "1"}]}},
     )

@@ -5,8 +5,21 @@ import shutil
 
 import pytest
 import yaml
-from cluster import CHART, OPERATOR, SYSTEM, Run, eventually, get, grpo, install, items, kubectl, rows
-from servers import hub
+from cluster import (
+    CHART,
+    OPERATOR,
+    SYSTEM,
+    Run,
+    eventually,
+    execute,
+    get,
+    grpo,
+    install,
+    items,
+    kubectl,
+    rows,
+)
+from servers import hub, prometheus
 from specs import document
 
 STEPS = 200
@@ -37,7 +50,7 @@ def run(tmp_path_factory, downloads):
         evaluation={"everySteps": 1000},
         pods={"all": {"env": [endpoint]}},
     )
-    del spec["spec"]["environments"][0]["evalDataset"]
+    spec["spec"]["environments"][0]["evalDataset"]["limit"] = 1
     folder = tmp_path_factory.mktemp("live")
     for name, text in spec["spec"].pop("files").items():
         (folder / name).write_text(text)
@@ -74,6 +87,37 @@ def test_a_running_run_can_be_downloaded(run, tmp_path):
         "inference.log",
         "trainer.log",
     }
+
+
+def test_prometheus_scrapes_the_run_and_every_panel_has_data(run, tmp_path):
+    chart = execute(
+        "helm", "template", "grpo", CHART, "--set=monitoring.podMonitors=true,monitoring.dashboards=true"
+    )
+    objects = list(filter(None, yaml.safe_load_all(chart.stdout)))
+    [boards] = [each["data"] for each in objects if each["kind"] == "ConfigMap"]
+    panels = [
+        panel for board in boards.values() for panel in json.loads(board)["panels"] if panel["type"] != "row"
+    ]
+
+    with prometheus(tmp_path, [each for each in objects if each["kind"] == "PodMonitor"]) as query:
+
+        def answers(panel):
+            texts = (
+                target["expr"].replace("$run", "live").replace("$namespace", "grpo-e2e")
+                for target in panel["targets"]
+            )
+            return [query(text.replace("$__rate_interval", "1m")) for text in texts]
+
+        eventually(lambda: query("sum(increase(grpo_steps_total[1m])) > 1"))
+        eventually(lambda: len(query("count_over_time(up[1m]) > 2 and up == 1")) == 5)
+        assert {each["metric"]["role"] for each in query('grpo_host_memory_bytes{run="live"}')} == {
+            "rollout",
+            "env",
+            "inference",
+            "trainer",
+        }
+        empty = [panel["title"] for panel in panels if not all(answers(panel))]
+        assert len(panels) > 25 and empty == [panel["title"] for panel in panels if "description" in panel]
 
 
 def test_what_is_deleted_or_edited_is_put_back(run):
@@ -127,6 +171,16 @@ def test_a_crashed_pod_alone_is_replaced_and_counted(run):
     eventually(lambda: run.pod_ids().get("live-env-0") not in (None, before["live-env-0"]))
     assert run.pod_ids() | {"live-env-0": ""} == before | {"live-env-0": ""}
     run.wait(state="Running")
+
+
+@pytest.mark.parametrize("pod", ["rollout", "env-0", "inference-0", "trainer"])
+def test_any_pod_may_be_deleted_and_no_other_restarts(run, pod):
+    before, name = run.pod_ids(), f"live-{pod}"
+    kubectl("delete", "pod", name)
+    eventually(lambda: run.pod_ids().get(name) not in (None, before[name]))
+    kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=120s")
+    assert run.wait_for_progress()["restarts"] == 1
+    assert run.pod_ids() | {name: ""} == before | {name: ""}
 
 
 def test_replicas_change_on_a_live_run(run):
@@ -184,4 +238,7 @@ def test_the_run_completes_with_each_step_once(run, tmp_path):
     assert run.wait(state="Complete")["step"] == STEPS
     folder = run.download(tmp_path)
     assert [row["step"] for row in rows(folder / "metrics.jsonl")] == list(range(1, STEPS + 1))
+    assert sorted(row["row"] for row in rows(folder / "samples.jsonl")[: 192 * 8 : 8]) == sorted(
+        [*range(16)] * 12
+    )
     assert json.loads((folder / "summary.json").read_text())["steps"] == STEPS

@@ -69,10 +69,36 @@ def test_a_run_trains_uploads_and_leaves_nothing_when_deleted(tmp_path, s3):
     assert not [name for name in items("pods") if name.startswith("whole-")]
 
 
-def test_a_sync_check_runs_as_a_run(start, tmp_path):
-    run = start("check", checkSync={"rounds": 4}, weightSync={"mode": "checkpoint"})
-    run.wait(state="Complete")
-    assert [row["round"] for row in rows(run.download(tmp_path) / "sync_check.jsonl")] == [1, 2, 3, 4]
+def test_a_comparison_runs_on_the_cluster_and_survives_a_failed_variant(tmp_path):
+    spec = document("both") | {"kind": "GRPOComparison"}
+    spec["variants"] = {"plain": {}, "typo": {"pods": {"all": {"affinity": {"nodeAfinity": {}}}}}}
+    (tmp_path / "both.yaml").write_text(yaml.safe_dump(spec))
+    try:
+        result = grpo(
+            "compare", tmp_path / "both.yaml", "--cluster", "--output", tmp_path / "out", check=False
+        )
+        assert result.returncode == 1 and "typo: " in result.stderr and "nodeAfinity" in result.stderr
+        plain = json.loads((tmp_path / "out/comparison.json").read_text())["variants"]["plain"]
+        assert (plain["status"], plain["steps"], plain["weights_changed"]) == ("Complete", 6, True)
+        assert plain["logprob_diff"] < 1e-4
+    finally:
+        for name in spec["variants"]:
+            Run(f"both-{name}").delete()
+
+
+def test_a_sync_check_passes_from_two_trainer_pods_to_two_replicas(start, tmp_path):
+    run = start("check", checkSync={"rounds": 4}, training={"nodes": 2}, inference={"replicas": 2})
+    assert run.wait(state="Complete")["restarts"] == 0
+    assert [row["round"] for row in rows(run.download(tmp_path) / "sync_check.jsonl")] == [
+        1,
+        1,
+        2,
+        2,
+        3,
+        3,
+        4,
+        4,
+    ]
 
 
 @pytest.mark.skipif("E2E_GPU" not in os.environ, reason="needs a GPU and the hub: make e2e-kind-gpu")

@@ -17,8 +17,15 @@ def needs() -> dict[str, list[str]]:
     project = tomllib.loads((FOLDER.parent / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     return {
-        "operator": ["setuptools", "pydantic", "pyyaml", *extras["operator"]],
-        "runtime": ["setuptools", *project["dependencies"], *extras["trainer"], *extras["s3"]],
+        "operator": ["setuptools", "prometheus-client", "pydantic", "pyyaml", *extras["operator"]],
+        "runtime": [
+            "setuptools",
+            *project["dependencies"],
+            *extras["trainer"],
+            *extras["s3"],
+            *extras["wandb"],
+            *extras["tensorboard"],
+        ],
     }
 
 

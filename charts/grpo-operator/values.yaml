@@ -34,6 +34,15 @@ userId: 10001
 # NetworkPolicy peers, such as Prometheus, that may reach the ports of every run's roles.
 monitoringPeers: []
 
+monitoring:
+  # These two need the Prometheus operator's CRDs. Name its pods in monitoringPeers too.
+  podMonitors: false
+  rules: false
+  # For the two, so that your Prometheus selects them.
+  labels: {}
+  # A ConfigMap with the two dashboards, labelled for Grafana's sidecar.
+  dashboards: false
+
 # For the operator's own pod.
 resources:
   requests: {cpu: 100m, memory: 128Mi}

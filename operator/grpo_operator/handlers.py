@@ -10,8 +10,10 @@ from typing import Any, cast
 
 import aiohttp
 import kopf
+from prometheus_client import start_http_server
 
 from grpo.spec import KIND
+from grpo_operator import gauges
 from grpo_operator.api import RESOURCES, Api, Ref
 from grpo_operator.children import Children
 from grpo_operator.names import MANAGED_BY_LABEL, MANAGER, RUN_LABEL
@@ -72,6 +74,7 @@ async def resync(api: Api, children: Children, queue: WorkQueue, namespaces: lis
 
 async def serve(settings: Settings) -> None:
     """Ends as soon as any part does, so that Kubernetes restarts an operator that is only half alive."""
+    start_http_server(gauges.PORT)
     api = await Api.connect()
     children = Children(api)
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:

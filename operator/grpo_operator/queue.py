@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from grpo_operator import gauges
 from grpo_operator.api import ApiError, Ref
 
 _PASS_TIMEOUT_SECONDS = 300
@@ -44,10 +45,12 @@ class WorkQueue:
     async def _attempt(self, ref: Ref) -> float | None:
         failures = self._failures.pop(ref, 0)
         try:
-            return await asyncio.wait_for(self._handle(ref), _PASS_TIMEOUT_SECONDS)
+            with gauges.pass_seconds.time():
+                return await asyncio.wait_for(self._handle(ref), _PASS_TIMEOUT_SECONDS)
         except Exception as error:
             from_api = isinstance(error, ApiError)
             if not (isinstance(error, ApiError) and error.status == 409):  # someone else wrote first
                 log.warning("%s/%s: will retry: %r", ref.namespace, ref.name, error, exc_info=not from_api)
+            gauges.failed_passes.inc()
             self._failures[ref] = failures + 1
             return min(0.25 * 2 ** min(failures, 10), _LONGEST_RETRY_SECONDS)

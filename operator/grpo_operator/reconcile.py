@@ -11,7 +11,7 @@ from grpo.plan import Role, plan
 from grpo.spec import API_VERSION, KIND, SpecError
 from grpo.spec.cluster import Lifecycle
 from grpo.spec.status import Outputs, RunStatus
-from grpo_operator import kueue, manifests, pod_state, progress
+from grpo_operator import gauges, kueue, manifests, pod_state, progress
 from grpo_operator.api import Api, ApiError, Ref
 from grpo_operator.children import Children, NameConflict, Token
 from grpo_operator.lifecycle import Decision, Observation, decide
@@ -49,6 +49,7 @@ class Reconciler:
             others = [each for each in pod["metadata"]["finalizers"] if each != kueue.FINALIZER]
             await self._api.patch_metadata(pod, {"finalizers": others})
         if resource is None or is_deleting(resource):
+            gauges.runs.forget(ref)
             return None
 
         metadata, now = resource["metadata"], self._clock().replace(microsecond=0)
@@ -91,6 +92,7 @@ class Reconciler:
             delays.append(progress.PERIOD_SECONDS)
 
         update_conditions(status, metadata["generation"], now)
+        gauges.runs.note(ref, status, sum(pod.gpus for pod in plan(run.spec).pods) if run and active else 0)
         if status != stored:
             await self._write_status(resource, status)
             for event in events_between(stored, status):

@@ -23,7 +23,7 @@ class Role(StrEnum):
 
 
 PORTS = {Role.ROLLOUT: 8000, Role.INFERENCE: 8001, Role.ENV: 8002, Role.TRAINER: 8003, Role.SCORER: 8004}
-"""Where each role serves on a cluster. `GET /health` there is the only route that needs no token."""
+"""Where each role serves on a cluster. Only `/health` and `/metrics` there need no token."""
 
 GRACE_SECONDS = 120
 """How long a trainer has to write a checkpoint after SIGTERM."""

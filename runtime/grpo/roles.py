@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from grpo.errors import FatalError, RunError
 from grpo.exits import leave
+from grpo.logs import JsonLines
 from grpo.outputs import Outputs
 from grpo.plan import Exit, Role, Variable
 from grpo.pretrained import hide_torch
@@ -20,6 +21,7 @@ from grpo.rollout.heartbeat import Heartbeat
 from grpo.serving import new_app, serve_in_background
 from grpo.settings import Settings, own_rank, read_settings, variable
 from grpo.spec import SpecError
+from grpo.telemetry import identify
 from grpo.waiting import Stopped
 
 MODULES = {
@@ -44,7 +46,12 @@ def run_role(role: Role) -> NoReturn:
     try:
         if role == Role.TRAINER and Variable.HOST in os.environ:
             _keep_log(Outputs(Path(variable(Variable.OUTPUT))).logs / f"{name}.log")
-        leave(Exit.DONE, _run(role, rank, read_settings()) or "")
+        settings = read_settings()
+        if settings.spec.tracking.logs == "json":
+            for handler in logging.root.handlers:
+                handler.setFormatter(JsonLines(settings.run.metadata.name, name))
+        identify(settings.run.metadata.name, role)
+        leave(Exit.DONE, _run(role, rank, settings) or "")
     except Stopped:
         leave(Exit.STOPPED)
     except (SpecError, RunError) as error:
@@ -65,7 +72,9 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
     if role == Role.ROLLOUT:
         return importlib.import_module(MODULES[role]).main(settings)
     if role == Role.ENV or (role == Role.TRAINER and rank % max(settings.plan.trainer_gpus, 1) == 0):
-        serve_in_background(new_app(role), settings.listen(role))
+        listener = settings.listen(role)
+        log.info("metrics are at %s/metrics", settings.url(listener.getsockname()[1]))
+        serve_in_background(new_app(role), listener)
     rollout = RolloutClient(settings.rollout_url, settings.token)
     heartbeat = Heartbeat(rollout, role, settings.spec.watchdog.silence_seconds, rank)
     heartbeat.start()

@@ -7,6 +7,7 @@ import threading
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -21,6 +22,10 @@ def new_app(title: str) -> FastAPI:
     @app.get("/health")
     async def health() -> None:
         """Answers whenever the role is up."""
+
+    @app.get("/metrics", include_in_schema=False)
+    async def metrics() -> Response:
+        return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
@@ -52,14 +57,14 @@ def refusal(status: int, detail: str) -> JSONResponse:
 
 
 class TokenGuard:
-    """ASGI middleware: every route but `/health` needs the run's token."""
+    """ASGI middleware: every route but `/health` and `/metrics` needs the run's token."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._expected = app, f"Bearer {token}".encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] != "lifespan" and scope["path"] != "/health":
+        if scope["type"] != "lifespan" and scope["path"] not in ("/health", "/metrics"):
             given = Headers(scope=scope).get("authorization", "").encode()
             if not hmac.compare_digest(given, self._expected):
                 app = refusal(401, "this route needs the run's token")

@@ -1,11 +1,12 @@
 import pytest
 import yaml
+from harness import ROOT
 from operator_.fake_cluster import resource
 
 from grpo.cluster.kubectl import Kubectl
 from grpo.cluster.submit import packed, rendered
 from grpo.errors import RunError
-from grpo.spec import SpecError, parse_run
+from grpo.spec import SpecError, load_run, parse_run
 from grpo.spec.run import MAX_FILES_BYTES
 
 
@@ -25,6 +26,17 @@ def test_local_files_are_packed_and_nothing_else_is_added(tmp_path):
     assert spec["environments"][0]["evalDataset"] == {"path": "_parent/data.jsonl"}
     assert spec["environments"][0]["rewards"] == [{"function": "r.py:f"}]
     assert spec["training"] == {"learningRate": 1e-6} and "seed" not in spec
+
+
+def test_tools_templates_and_scripts_travel_and_remote_data_does_not():
+    for name, files in [
+        ("tools", {"train.csv", "test.csv", "calculator.py", "template.jinja"}),
+        ("atropos", {"sums.py"}),
+    ]:
+        file = ROOT / "examples" / name / "run.yaml"
+        assert set(packed(load_run(file), file.parent)["spec"]["files"]) == files
+    for path in ("team/data", "s3://bucket/rows.csv"):
+        assert "files" not in packed(run_with(path), ROOT)["spec"]
 
 
 def test_absolute_paths_and_files_of_the_spec_are_left_alone(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from operator_.fake_cluster import RUN, FakeCluster, running
 
 from grpo.rollout.messages import Progress
-from grpo.spec.status import Figures, Images
+from grpo.spec.status import Alarm, Figures, Images
 from grpo_operator.api import ApiError, Ref
 from grpo_operator.kueue import FINALIZER
 from grpo_operator.settings import Settings
@@ -367,3 +367,24 @@ def test_one_fault_does_not_hide_another():
     )
     cluster.settle()
     assert "no image" in cluster.status["message"] and "no GPU" in cluster.status["message"]
+
+
+def test_an_alarm_is_a_condition_and_an_event_until_it_clears():
+    cluster = running()
+    alarm = Alarm(type="NotLearning", reason="Truncated", message="raise maxTokens")
+    for alarms, holds in (([alarm], "True"), ([], "False")):
+        cluster.progress = Progress(phase="training", step=3, alarms=alarms).model_dump_json()
+        cluster.settle()
+        assert [(each["type"], each["status"]) for each in cluster.status["conditions"]] == [
+            ("NotLearning", holds)
+        ]
+    assert cluster.events.count(("Warning", "Truncated")) == 1
+
+
+def test_a_trainers_pods_restart_together_and_count_once():
+    cluster = running(training={"gpus": 0, "nodes": 2})
+    cluster.exit("trainer-1", 1, "boom")
+    cluster.exit("trainer", 4, "the trainer's rank 1 has ended")
+    cluster.settle()
+    assert (cluster.status["state"], cluster.status["restarts"]) == ("Restarting", 1)
+    assert cluster.child(CLAIM, "outputs")["spec"]["accessModes"] == ["ReadWriteMany"]

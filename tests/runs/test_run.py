@@ -194,6 +194,13 @@ def test_validate_shows_prompts(model, tmp_path):
     assert "say 1<end>" in result.stdout and "say 2" not in result.stdout
 
 
+def test_validate_says_whether_a_run_fits_and_what_to_change(model, tmp_path):
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(document(model, training={"gpus": 1})))
+    assert "It fits GPUs of 16 GiB" in grpo("validate", tmp_path / "run.yaml", "--gpu-memory=16").stdout
+    result = grpo("validate", tmp_path / "run.yaml", "--gpu-memory=6")
+    assert result.returncode == 2 and "--set inference.gpus=1" in result.stderr
+
+
 def test_the_rollout_api_and_the_commands_start_without_torch():
     code = "import sys, grpo.cli.main, grpo.roles, grpo.api; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,6 +3,7 @@ import pytest
 import yaml
 from harness import ROOT, document
 
+from grpo.env.workload import Workload
 from grpo.plan import Role, plan
 from grpo.spec import SpecError, load_run, parse_run
 
@@ -26,9 +27,22 @@ def load(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/*.yaml")), ids=lambda file: file.name)
-def test_every_example_loads(file):
-    assert plan(load_run(file).spec).pods
+@pytest.mark.parametrize(
+    "file",
+    sorted({*ROOT.glob("examples/*.yaml"), *ROOT.glob("examples/*/run.yaml")}),
+    ids=lambda file: f"{file.parent.name}/{file.name}",
+)
+def test_every_example_is_valid(file, model, tmp_path):
+    """With the tiny model, and a row of our own for data that is on the hub or on a volume."""
+    spec = load_run(file, [f"model.name={model}", "sampling.maxTokens=8", "env.packages=[]"]).spec
+    (tmp_path / "row.jsonl").write_text('{"question": "1 + 1?", "answer": "#### 2"}')
+    for environment in spec.environments:
+        for dataset in filter(None, (environment.dataset, environment.eval_dataset)):
+            if dataset.path not in spec.files and not (file.parent / dataset.path).exists():
+                dataset.path = str(tmp_path / "row.jsonl")
+    workload = Workload(spec, file.parent, tmp_path, {})
+    workload.sandbox.close()
+    assert plan(spec).pods and workload.inputs.max_model_len > 8
 
 
 def test_a_model_and_an_environment_are_enough(load):

@@ -1,27 +1,15 @@
 import os
-from types import SimpleNamespace
 
 import pytest
 from harness import document
 
 from grpo.inference import vllm_engine
-from grpo.inference.vllm_engine import Server, cache_bytes
+from grpo.inference.vllm_engine import Server
 from grpo.plan import plan
 from grpo.pretrained import Pretrained
 from grpo.settings import LOOPBACK, Settings, bind
 from grpo.spec import parse_run
 from grpo.spec.vllm_flags import OWNED
-
-QWEN_1_5B = SimpleNamespace(
-    num_attention_heads=12, num_key_value_heads=2, hidden_size=1536, num_hidden_layers=28
-)
-TOKEN_BYTES = 28_672
-
-
-def test_the_cache_fits_the_batch_but_leaves_the_trainer_room():
-    assert cache_bytes(QWEN_1_5B, 256, 992, 80e9) == 256 * 1024 * TOKEN_BYTES
-    assert cache_bytes(QWEN_1_5B, 256, 32_768, 80e9) == 16e9
-    assert cache_bytes(QWEN_1_5B, 256, 32_736, 1e9) == 32_768 * TOKEN_BYTES
 
 
 def test_the_cause_of_a_failure_is_not_vllms_last_line():
@@ -39,7 +27,7 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(mode, monkeypatch, tmp
     extra = ["--max-num-batched-tokens", "4096", "--served-model-name=a b; c"]
     changes = {
         "training": {"gpus": 1},
-        "inference": {"gpus": 2, "extraArgs": extra},
+        "inference": {"gpus": 2, "dataParallel": 2, "extraArgs": extra},
         "weightSync": {"mode": mode},
     }
     run = parse_run(document(**changes))
@@ -48,5 +36,7 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(mode, monkeypatch, tmp
         settings = Settings(run, plan(run.spec), tmp_path, "", "", LOOPBACK, tmp_path)
         command = vllm_engine.start(settings, Pretrained("some/model", "abc"), 64, address)
     ours = command[command.index("some/model") + 1 : -len(extra)]
-    assert command[-len(extra) :] == extra and "--tensor-parallel-size=2" in ours
+    assert command[-len(extra) :] == extra and {"--tensor-parallel-size=2", "--api-server-count=1"} <= set(
+        ours
+    )
     assert {flag.partition("=")[0] for flag in ours} <= set(OWNED)

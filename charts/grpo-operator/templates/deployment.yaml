@@ -45,6 +45,7 @@ spec:
           value: {{ include "grpo.settings" . | fromYaml | toJson | replace "$" "$$" | quote }}
         ports:
         - {name: health, containerPort: 8080}
+        - {name: metrics, containerPort: 8081}
         startupProbe:
           httpGet: {path: /healthz, port: health}
           periodSeconds: 1

@@ -26,9 +26,12 @@ def run(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the outputs.")],
     overrides: Overrides = None,
     gpus: Gpus = None,
+    base: Annotated[
+        Path | None, typer.Option(help="Where relative paths start.", show_default="FILE's folder")
+    ] = None,
 ) -> None:
     """Train on this machine. The same command resumes an interrupted run."""
-    _launch(load_run(file, overrides or ()), file, output, gpus)
+    _launch(load_run(file, overrides or ()), base or file.parent, output, gpus)
 
 
 def check_sync(
@@ -45,17 +48,17 @@ def check_sync(
     check = resource.spec.check_sync = resource.spec.check_sync or CheckSync()
     check.rounds = rounds or check.rounds
     folder = output or Path(tempfile.gettempdir()) / f"grpo-check-sync-{secrets.token_hex(8)}"
-    _launch(resource, file, folder, gpus)
+    _launch(resource, file.parent, folder, gpus)
     if output is None:  # after a failure it stays, for the logs
         shutil.rmtree(folder)
 
 
-def _launch(resource: GRPORun, file: Path, output: Path, gpus: str | None) -> None:
+def _launch(resource: GRPORun, base: Path, output: Path, gpus: str | None) -> None:
     from grpo.cli import display
     from grpo.local import machine
     from grpo.local.launcher import Launcher
 
-    spec, base, outputs = resource.spec, file.absolute().parent, Outputs(output.absolute())
+    spec, base, outputs = resource.spec, base.absolute(), Outputs(output.absolute())
     resumed = outputs.check_resumable(spec)
     workload = _check(spec, base, resumed.inputs.revisions if resumed else {})
     outputs.check_resumable(spec, workload.inputs)
@@ -81,9 +84,13 @@ def validate(
     file: File,
     show: Annotated[int, typer.Option(min=0, help="Print this many prompts as the model sees them.")] = 0,
     overrides: Overrides = None,
+    gpu_memory: Annotated[
+        float | None, typer.Option(min=1, metavar="GIB", help="Check that the run fits such GPUs.")
+    ] = None,
 ) -> None:
     """Check the spec, the data and the rewards, without loading weights."""
     from grpo.cli.display import tell
+    from grpo.cli.sizing import show_memory
 
     resource = load_run(file, overrides or ())
     workload = _check(resource.spec, file.absolute().parent, {})
@@ -99,6 +106,7 @@ def validate(
             text = prompter.text(row.prompt)
             answer = f"\n--- solution: {row.columns['solution']!r}" if "solution" in row.columns else ""
             tell(f"--- {table.where(row)}, {len(prompter.encode([text])[0])} tokens\n{text}{answer}")
+    show_memory(resource.spec, workload, gpu_memory)
     tell(f"{resource.metadata.name} is valid; maxModelLen is {workload.inputs.max_model_len}")
 
 

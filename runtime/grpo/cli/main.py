@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from grpo.cli import atropos, cluster, local
+from grpo.cli import atropos, cluster, local, results
 from grpo.errors import RunError
 from grpo.spec import SpecError
 
@@ -21,6 +21,8 @@ for command in (
     cluster.render,
     cluster.submit,
     cluster.download,
+    results.compare,
+    results.report,
     atropos.atropos_config,
     atropos.atropos_api,
     local.role,

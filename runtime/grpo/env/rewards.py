@@ -120,19 +120,21 @@ class Service(Judge):
 class Model(Judge):
     def __init__(self, reward: Reward, field: str, base: Path, revisions: dict[str, str]) -> None:
         super().__init__(reward, f"{field}.model")
-        self._model, self._label = reward.model or "", _only_argument(reward, field, "label")
-        config = read_config(locate(self._model, self.field, base, revisions.get(self._model)), self.field)
+        self.model, self._label = reward.model or "", _only_argument(reward, field, "label")
+        self.config = config = read_config(
+            locate(self.model, self.field, base, revisions.get(self.model)), self.field
+        )
         if commit := getattr(config, "_commit_hash", None):
-            revisions[self._model] = commit
+            revisions[self.model] = commit
         if not any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
-            raise SpecError(f"{self.field}: {self._model} is not a sequence classifier")
+            raise SpecError(f"{self.field}: {self.model} is not a sequence classifier")
         if (self._label or config.num_labels > 1) and self._label not in config.label2id:
             raise SpecError(f"{field}.args.label: must be one of {', '.join(config.label2id)}")
 
     def score(self, call: Call, scorer: ScorerClient) -> Scores:
         texts, chats = call.arguments(as_messages=False), call.arguments(as_messages=True)
         request = RewardRequest(
-            model=self._model,
+            model=self.model,
             label=self._label,
             texts=[texts["prompts"][0] + completion for completion in texts["completions"]],
             conversations=None

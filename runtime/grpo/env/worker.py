@@ -20,6 +20,7 @@ from grpo.rollout.heartbeat import Heartbeat
 from grpo.rollout.messages import Drop, Task, has_spread
 from grpo.scorer.client import ScorerClient
 from grpo.settings import Settings
+from grpo.telemetry import idleness
 from grpo.waiting import patience
 
 MAX_TASKS = 256
@@ -90,7 +91,8 @@ class Worker:
 
     def _work_on(self, task: Task) -> None:
         try:
-            self._settle(task)
+            with idleness.working():
+                self._settle(task)
         except (Unreachable, Refused) as error:
             # A replica or adapter has gone, or the trainer has started over: the task is leased anew.
             if isinstance(error, Refused) and error.status not in (404, 409, 500):

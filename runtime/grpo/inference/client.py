@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import prometheus_client
 from pydantic import BaseModel
 
 from grpo.connection import Connection, Unreachable
 from grpo.rollout.messages import Completion, Version
+from grpo.telemetry import OURS
 from grpo.waiting import PATIENCE_SECONDS
 
 GENERATE = "/inference/v1/generate"
@@ -19,6 +21,10 @@ ATTEMPT_HEADER = "X-Grpo-Attempt"
 
 CONTROL_SECONDS = 600.0
 """The deadline for each stage of a sync."""
+
+_generated = prometheus_client.Counter(
+    "grpo_generated_tokens", "Tokens that replicas sampled for the role", registry=OURS
+)
 
 
 @dataclass(frozen=True)
@@ -122,7 +128,9 @@ class ReplicaPool:
             connection, adapter = self._connections[url], self._adapter
             self._load[url] += 1
         try:
-            return self._attend(url, lambda: generate(connection, request, adapter, self._seconds))
+            completions = self._attend(url, lambda: generate(connection, request, adapter, self._seconds))
+            _generated.inc(sum(each.written for each in completions))
+            return completions
         finally:
             with self._lock:
                 self._load[url] -= 1

@@ -5,9 +5,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from grpo.inference.client import ATTEMPT_HEADER, FILES, GENERATE
 from grpo.inference.store import store_file
-from grpo.plan import Variable
+from grpo.plan import Role, Variable
 from grpo.serving import TokenGuard, refusal
-from grpo.settings import variable
+from grpo.settings import read_settings, variable
+from grpo.telemetry import identify, idleness
 
 
 class Gate:
@@ -35,4 +36,13 @@ class Gate:
                 app = store_file if scope["path"].startswith(FILES) else app
             elif scope["path"] == GENERATE and not self._open:
                 app = refusal(503, "this replica has not been given the policy's weights yet")
-        await app(scope, receive, send)
+        with idleness.working(int(scope.get("path") == GENERATE)):
+            await app(scope, receive, send)
+
+
+class VllmGate(Gate):
+    """In vLLM's own process, which then serves the role's metrics beside its own."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        super().__init__(app)
+        identify(read_settings().run.metadata.name, Role.INFERENCE)

@@ -8,16 +8,12 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from typing import Any
 
+from grpo.memory import Shape, cache_bytes, sequences_in_flight
 from grpo.pretrained import Pretrained
 from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
 
-SHARED_CACHE_FRACTION = 0.2
-"""The most of a GPU's memory that the key-value cache takes beside a trainer."""
-
-MAX_SEQUENCES = 1024
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of adapter slot that vLLM offers."""
 
@@ -45,39 +41,28 @@ class Server(subprocess.Popen[str]):
                 self._errors.append(found[0])
 
 
-def sequences_in_flight(settings: Settings) -> int:
-    spec = settings.spec
-    samples = spec.training.prompts_per_step * spec.sampling.group_size * (spec.training.max_staleness + 1)
-    return max(min(samples, MAX_SEQUENCES), spec.sampling.group_size, 64)
-
-
-def cache_bytes(config: Any, sequences: int, max_model_len: int, gpu_bytes: int) -> int:
-    """Enough key-value cache for a whole batch where that is small, and always for one longest sequence."""
-    heads = config.num_attention_heads
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    per_token = 2 * 2 * config.num_hidden_layers * getattr(config, "num_key_value_heads", heads) * head_size
-    per_sequence = per_token * (max_model_len + 32)  # the cache comes in blocks of tokens
-    return int(max(per_sequence, min(sequences * per_sequence, SHARED_CACHE_FRACTION * gpu_bytes)))
-
-
 def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str, object]:
     inference = settings.spec.inference
     chosen: dict[str, object] = {
         "--revision": model.revision,
         "--dtype": settings.plan.dtype,
         "--max-model-len": max_model_len,
-        "--max-num-seqs": sequences_in_flight(settings),
+        "--max-num-seqs": sequences_in_flight(settings.spec),
         "--tensor-parallel-size": max(inference.gpus, 1),
         "--data-parallel-size": inference.data_parallel,
         "--gpu-memory-utilization": inference.gpu_memory_utilization,
         "--logprobs-mode": "processed_logprobs",  # after temperature, as the trainer computes them
         "--enable-scale-out": True,  # the token route
         "--disable-uvicorn-access-log": True,
-        "--middleware": "grpo.inference.gate.Gate",
+        "--middleware": "grpo.inference.gate.VllmGate",
         "--scheduler-cls": "grpo.inference.scheduler.BundlingScheduler",
         "--async-scheduling": True,
         "--worker-extension-cls": "grpo.inference.extension.WorkerExtension",
     }
+    if inference.data_parallel > 1:
+        chosen["--api-server-count"] = (
+            1  # vLLM would start one for each copy, and the gate's state is a process's
+        )
     if settings.plan.sync_mode == "nccl":
         chosen["--weight-transfer-config"] = json.dumps({"backend": "nccl"})
     if settings.plan.sync_mode == "lora" and (lora := settings.spec.training.lora):
@@ -99,7 +84,8 @@ def memory_flags_beside_trainer(
 
     config = AutoConfig.from_pretrained(model.name, revision=model.revision).get_text_config()
     gpu_bytes = torch.cuda.get_device_properties(0).total_memory
-    size = cache_bytes(config, sequences_in_flight(settings), max_model_len, gpu_bytes)
+    width = getattr(torch, settings.plan.dtype).itemsize
+    size = cache_bytes(Shape.of(config), sequences_in_flight(settings.spec), max_model_len, gpu_bytes, width)
     # With a fixed size, the utilization is only the share that must be free at the start.
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
 

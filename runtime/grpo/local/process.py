@@ -11,6 +11,12 @@ from typing import IO
 from grpo.plan import Role, Variable
 
 
+def guarded_group(signal_name: str) -> subprocess.Popen[bytes]:
+    """A shell that leads a new process group, and sends it the signal when its standard input closes."""
+    script = f"trap '' HUP INT TERM; read _; kill -{signal_name} 0"
+    return subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, process_group=0)
+
+
 class RoleProcess:
     """The role and all its children share a process group with a guard, a shell that waits on a pipe.
 
@@ -38,9 +44,7 @@ class RoleProcess:
             Variable.PULSE: str(self._pulse),
             "PYTHONUNBUFFERED": "1",
         }
-        self._guard = subprocess.Popen(
-            ["sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=0
-        )
+        self._guard = guarded_group("KILL")
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "grpo", "role", role],
             env={**variables, **own},

@@ -147,6 +147,15 @@ class Ledger:
         query = "SELECT count(*) FROM slots INDEXED BY unsettled WHERE newest IS NULL AND outside = ?"
         return int(self._db.execute(query, (environment,)).fetchone()[0])
 
+    def depth(self, now: float) -> dict[str, int]:
+        """The slots of the steps ahead, by how far they are."""
+        counts = self._db.execute(
+            "SELECT total(newest IS NULL AND leased_until <= :now), total(newest IS NULL AND leased_until > :now),"
+            " count(newest) FROM slots WHERE kind = 'train' AND step > :step",
+            {"now": now, "step": self.state.published or 0},
+        ).fetchone()
+        return dict(zip(("open", "leased", "scored"), map(int, counts), strict=True))
+
     def pushed(self, environment: int) -> int:
         """How many of its groups wait for a step."""
         query = "SELECT count(newest) FROM slots WHERE kind = 'train' AND step > ? AND outside = ?"

@@ -4,8 +4,10 @@ import logging
 import os
 import socket
 import sqlite3
+import time
 
 from fastapi import FastAPI, Request, Response
+from prometheus_client import Gauge
 
 from grpo.bodies import BodyLimit
 from grpo.exits import leave
@@ -16,6 +18,7 @@ from grpo.rollout.ledger import Conflict, Ledger
 from grpo.serving import TokenGuard, new_app, refusal
 from grpo.settings import Settings
 from grpo.spec import RunSpec
+from grpo.telemetry import OURS
 
 log = logging.getLogger(__name__)
 
@@ -67,4 +70,7 @@ def open_coordinator(settings: Settings) -> tuple[Coordinator, socket.socket]:
     inherited = os.environ.get(Variable.SOCKET)
     listener = socket.socket(fileno=int(inherited)) if inherited else settings.listen(Role.ROLLOUT)
     ledger = Ledger(settings.state / "ledger.sqlite", settings.spec.watchdog.silence_seconds)
+    depth = Gauge("grpo_queue_groups", "Groups of the steps ahead", ["state"], registry=OURS)
+    for state in ledger.depth(0):
+        depth.labels(state).set_function(lambda state=state: ledger.depth(time.time())[state])  # type: ignore[misc]
     return Coordinator(ledger, settings.spec), listener

@@ -17,6 +17,7 @@ from grpo.rollout.heartbeat import Heartbeat
 from grpo.scorer.client import ReferenceRequest, RewardRequest
 from grpo.serving import TokenGuard, new_app, serve_in_background
 from grpo.settings import Settings
+from grpo.telemetry import idleness
 from grpo.trainer.episodes import episode_of
 from grpo.trainer.packing import micro_batches, pack
 from grpo.trainer.policy import Policy
@@ -87,13 +88,15 @@ def create_app(reference: Reference | None, classifiers: dict[str, Classifier], 
     @app.post("/reference")
     async def logprobs(request: ReferenceRequest) -> list[list[float]]:
         assert reference
-        return await asyncio.wrap_future(threads[None].submit(reference.logprobs, request))
+        with idleness.working():
+            return await asyncio.wrap_future(threads[None].submit(reference.logprobs, request))
 
     @app.post("/reward")
     async def reward(request: RewardRequest) -> list[float]:
-        return await asyncio.wrap_future(
-            threads[request.model].submit(classifiers[request.model].score, request)
-        )
+        with idleness.working():
+            return await asyncio.wrap_future(
+                threads[request.model].submit(classifiers[request.model].score, request)
+            )
 
     return app
 

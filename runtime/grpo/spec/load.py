@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -11,6 +11,8 @@ from pydantic_core import ErrorDetails
 
 from grpo.spec.base import SpecError
 from grpo.spec.run import GRPORun
+
+M = TypeVar("M", bound=BaseModel)
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,6 +32,13 @@ class _Loader(yaml.SafeLoader):
 
 def load_run(file: Path, overrides: Sequence[str] = ()) -> GRPORun:
     """The run in `file`, with overrides such as `training.steps=5` applied to its spec."""
+    document = read_document(file, "GRPORun")
+    for override in overrides:
+        apply_override(document, override)
+    return parse_run(document)
+
+
+def read_document(file: Path, kind: str) -> dict[str, Any]:
     try:
         with file.open("rb") as stream:
             documents = [each for each in yaml.load_all(stream, _Loader) if each is not None]
@@ -38,21 +47,23 @@ def load_run(file: Path, overrides: Sequence[str] = ()) -> GRPORun:
     except yaml.YAMLError as error:
         raise SpecError(f"{file}: not valid YAML: {' '.join(str(error).split())}") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):
-        raise SpecError(f"{file}: must hold one GRPORun and nothing else")
-    for override in overrides:
-        _apply(documents[0], override)
-    return parse_run(documents[0])
+        raise SpecError(f"{file}: must hold one {kind} and nothing else")
+    return documents[0]
 
 
 def parse_run(document: dict[str, Any]) -> GRPORun:
     """Validate a resource as a file or the API server gives it."""
+    return parse(GRPORun, {key: value for key, value in document.items() if key != "status"})
+
+
+def parse(model: type[M], document: dict[str, Any]) -> M:
     try:
-        return GRPORun.model_validate({key: value for key, value in document.items() if key != "status"})
+        return model.model_validate(document)
     except ValidationError as error:
-        raise SpecError("\n".join(map(_explain, error.errors()))) from None
+        raise SpecError("\n".join(_explain(model, each) for each in error.errors())) from None
 
 
-def _apply(document: dict[str, Any], override: str) -> None:
+def apply_override(document: dict[str, Any], override: str) -> None:
     path, equals, text = override.partition("=")
     if not equals:
         raise SpecError(f"--set {override}: write it as FIELD=VALUE, such as training.steps=5")
@@ -69,28 +80,28 @@ def _apply(document: dict[str, Any], override: str) -> None:
         raise SpecError(f"--set {override}: the spec has no {path}") from None
 
 
-def _explain(error: ErrorDetails) -> str:
+def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     location = error["loc"]
     message = error["msg"].removeprefix("Value error, ")
     if message.startswith("spec."):
         return message  # a rule across sections names its own field
     if error["type"] == "extra_forbidden":
-        known = {name.lower(): name for name in _fields_at(location[:-1])}
+        known = {name.lower(): name for name in _fields_at(model, location[:-1])}
         close = difflib.get_close_matches(str(location[-1]).lower(), known, n=1)
         message = f"unknown field; did you mean {known[close[0]]}?" if close else "unknown field"
     elif error["type"] == "missing":
         message = "is required"
     elif error["type"] == "model_type":
-        message = f"must be a mapping with some of: {', '.join(_fields_at(location))}"
+        message = f"must be a mapping with some of: {', '.join(_fields_at(model, location))}"
     elif not isinstance(error["input"], dict | list):
         message += f" (got {error['input']!r:.80})"
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
     return f"{path.lstrip('.')}: {message}"
 
 
-def _fields_at(location: Sequence[str | int]) -> dict[str, Any]:
+def _fields_at(model: type[BaseModel], location: Sequence[str | int]) -> dict[str, Any]:
     """The fields of the section at `location`, with their types."""
-    fields = _fields_of(GRPORun)
+    fields = _fields_of(model)
     for part in location:
         if isinstance(part, str):
             fields = _fields_of(fields.get(part))

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from grpo.spec.base import Section
 from grpo.spec.cluster import ClusterFields
 from grpo.spec.environment import Environment
+from grpo.spec.tracking import Tracking
 from grpo.spec.training import Algorithm, Evaluation, Lora, Training
 from grpo.spec.vllm_flags import check_extra_args
 
@@ -165,6 +166,8 @@ class RunSpec(ClusterFields):
     """When and how the held-out rows are evaluated."""
     watchdog: Watchdog = Watchdog()
     """When a role counts as gone, stuck or wrong."""
+    tracking: Tracking = Tracking()
+    """Trackers, and the form of the logs."""
     check_sync: CheckSync | None = None
     """Tests the weight sync instead of training, as `grpo check-sync` does. `{}` takes the defaults."""
 

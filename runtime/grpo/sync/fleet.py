@@ -5,6 +5,8 @@ import logging
 import time
 from dataclasses import dataclass
 
+from prometheus_client import Counter, Gauge, Histogram
+
 from grpo.connection import Refused
 from grpo.errors import FatalError, RunError
 from grpo.inference.client import Generation, ReplicaControl
@@ -18,7 +20,23 @@ from grpo.sync.gloo import GlooLink
 from grpo.sync.link import Link, Weights
 from grpo.sync.lora import LoraLink
 from grpo.sync.shared import SharedLink
+from grpo.telemetry import OURS
 from grpo.waiting import Deadline
+
+_seconds = Histogram(
+    "grpo_sync_seconds",
+    "A replica's sync, with its proof",
+    ["mode"],
+    buckets=[0.01 * 2**n for n in range(16)],
+    registry=OURS,
+)
+_bytes = Counter("grpo_sync_bytes", "Weights sent to replicas", ["mode"], registry=OURS)
+_failed_proofs = Counter(
+    "grpo_sync_failed_proofs", "Syncs after which a replica held other weights", registry=OURS
+)
+_versions = Gauge(
+    "grpo_replica_version", "The step whose weights a replica has proved", ["replica"], registry=OURS
+)
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +57,8 @@ class Fleet:
         self._members: dict[str, Member] = {}
         self._dismissed: dict[str, str] = {}
         self._published: tuple[Version, list[str]] | None = None
+        self._fingerprints: proof.Fingerprints = {}
+        self._changed: dict[Version, int] = {}
 
     def sync(self, version: Version, at_least: int = 1) -> float:
         """Sync the replicas that lack `version`, which must be the trainer's present weights.
@@ -60,6 +80,10 @@ class Fleet:
             self._rollout.publish(version, holders)
             self._published = (version, holders)
         return seconds
+
+    def changed_tensors(self, version: Version) -> int | None:
+        """How many of the served tensors differ from those of the version before, if both have been synced."""
+        return self._changed.get(version)
 
     def sample_each(self, request: Generation) -> dict[str, list[Completion]]:
         by_name = self._settings.plan.sync_mode == "lora"
@@ -84,6 +108,11 @@ class Fleet:
                 )
         behind = [member for member in self._members.values() if member.version != version]
         expected = proof.fingerprints(self._weights.tensors) if behind else {}
+        if expected and version not in self._changed:
+            self._changed = {
+                version: sum(self._fingerprints.get(name) != each for name, each in expected.items())
+            }
+            self._fingerprints = expected
         for member in behind:
             try:
                 self._heartbeat.attend(
@@ -99,22 +128,31 @@ class Fleet:
         log.warning("going on without %s: %s", member.control.name, reason)
         member.control.close()
         del self._members[member.peer.id]
+        _versions.remove(member.peer.url)
         self._dismissed[member.peer.id] = reason
 
     def _sync(self, member: Member, version: Version, expected: proof.Fingerprints) -> None:
         replica = member.control
         link = member.link = member.link or self._connect(replica)
+        mode, started = self._settings.plan.sync_mode, time.monotonic()
         for _ in range(2):
             link.prepare(version)
             replica.pause()
             link.send(version)
+            _bytes.labels(mode).inc(
+                sum(size for _, size in expected.values())
+                * (2 if self._settings.plan.dtype == "bfloat16" else 4)
+            )
             mismatch = proof.first_mismatch(
                 expected, self._weights.aliases, replica.call_workers(link.proof_method)
             )
             if not mismatch:
                 replica.resume(version)
                 member.version = version
+                _seconds.labels(mode).observe(time.monotonic() - started)
+                _versions.labels(member.peer.url).set(version.step)
                 return
+            _failed_proofs.inc()
             log.warning("after a sync of %s, %s", replica.name, mismatch)
         raise FatalError(f"{replica.name} failed the proof of version {version.step} twice: {mismatch}")
 

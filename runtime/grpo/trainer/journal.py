@@ -22,9 +22,10 @@ class Journal:
         self._append(SAMPLES, _samples(metrics["step"], groups))
         self._append(METRICS, [metrics])
 
-    def add_evaluation(self, step: int, groups: Sequence[Group]) -> None:
+    def add_evaluation(self, step: int, groups: Sequence[Group]) -> list[dict[str, Any]]:
         self._append(EVAL_SAMPLES, _samples(step, groups))
-        self._append(EVAL, evaluation_metrics(step, groups, self._evaluation))
+        self._append(EVAL, rows := list(evaluation_metrics(step, groups, self._evaluation)))
+        return rows
 
     def settle(self) -> dict[str, int]:
         """Force the files to disk, and return their sizes."""
@@ -39,10 +40,11 @@ class Journal:
 
 
 def _samples(step: int, groups: Sequence[Group]) -> Iterator[dict[str, Any]]:
-    for group in groups:
+    for index, group in enumerate(groups):
         for sample in group.samples:
             yield {
                 "step": step,
+                "group": index,
                 "environment": group.environment,
                 "row": group.row,
                 "prompt": group.prompt,

@@ -44,6 +44,7 @@ class Learner:
         # Frozen weights need no fp32 master; peft makes the adapter's fp32 whatever the model's are.
         stored = dtype if lora else "auto" if ranks.sharded else torch.float32
         model = AutoModelForCausalLM.from_pretrained(source.name, revision=source.revision, dtype=stored)
+        self._parameters: int = model.num_parameters()
         self.served = Served(model, dtype, ranks)
         self.adapter: Adapter | None = None
         if not ranks.sharded:
@@ -81,7 +82,10 @@ class Learner:
             self.updating = True
             norms.append(self.optimizer.step(rate))
         self.updating = False
-        return _metrics(sums, norms, bool(algorithm.kl_coef)) | {"learning_rate": rate}
+        free, total = torch.cuda.mem_get_info() if self.ranks.device.type == "cuda" else (0, 0)
+        flops = (4 if self.adapter else 6) * self._parameters * int(sum(each["tokens"] for each in sums))
+        more = {"learning_rate": rate, "flops": flops, "gpu_memory_bytes": total - free or None}
+        return _metrics(sums, norms, bool(algorithm.kl_coef)) | more
 
     def logprobs(self, episodes: list[Episode]) -> Tensor:
         return self.policy.frozen_logprobs(pack(episodes, self.ranks.device)).cpu()

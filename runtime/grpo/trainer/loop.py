@@ -16,13 +16,15 @@ from grpo.rollout.messages import AttemptRequest, Batch, Kind, Progress, Schedul
 from grpo.scorer.client import ScorerClient
 from grpo.settings import Settings
 from grpo.spec import SpecError
-from grpo.trainer import checkpoints, export
+from grpo.telemetry import idleness
+from grpo.trainer import checkpoints, export, gauges
 from grpo.trainer.alarms import Alarms
 from grpo.trainer.journal import Journal
 from grpo.trainer.learner import Learner
 from grpo.trainer.metrics import batch_metrics
 from grpo.trainer.probe import Probe
 from grpo.trainer.start import start_crew
+from grpo.trainer.trackers import Trackers
 from grpo.waiting import Deadline, Stopped, check_stop, patience
 
 MAX_SKIPPED_STEPS = 3
@@ -61,6 +63,7 @@ class Trainer:
         outputs.take_over(Record(attempt=self._attempt, spec=spec, inputs=inputs))
         log.info("attempt %d starts after step %d of %d", self._attempt, self._step, spec.training.steps)
 
+        self.trackers = Trackers(settings.run, outputs, self._step)
         self._crew, self._fleet = start_crew(settings, self._source, rollout, heartbeat)
         if origin:
             self._crew.call(Learner.restore, origin, weights_only=not state.step)
@@ -118,20 +121,27 @@ class Trainer:
                 self._start_saving(functools.partial(self._rollout.commit, self._version))
 
     def _take_step(self) -> None:
-        batch = self._collect("train", self._step + 1)
+        asked_at = time.monotonic()
+        with idleness.waiting():
+            batch = self._collect("train", self._step + 1)
         collected_at = time.monotonic()
         if self._scorer:
             self._scorer.add_missing_references(batch.groups)
         learned = self._crew.call(Learner.learn, batch.groups, self._step + 1)
         self._skipped_steps = self._skipped_steps + 1 if learned["skipped_updates"] else 0
         self._step += 1
-        timings = {"train_seconds": time.monotonic() - collected_at, "sync_seconds": 0.0}
+        timings = {
+            "wait_seconds": collected_at - asked_at,
+            "train_seconds": time.monotonic() - collected_at,
+            "sync_seconds": 0.0,
+        }
         try:
             timings["sync_seconds"] = self._fleet.publish(self._version)
         finally:  # the weights have changed, so a checkpoint on the way out must have this step's lines
             started_at, self._step_ended_at = self._step_ended_at, time.monotonic()
             timings["step_seconds"] = self._step_ended_at - started_at
             metrics = batch_metrics(self._step, batch) | learned | timings
+            metrics["changed_tensors"] = self._fleet.changed_tensors(self._version)
             self._journal.add_step(metrics, batch.groups)
         self._tell(metrics)
 
@@ -140,7 +150,8 @@ class Trainer:
         figures = ", ".join(
             f"{name} {round(metrics[name], 4)}" for name in shown if metrics[name] is not None
         )
-        log.info("step %d: %s", self._step, figures)
+        log.info("step %d: %s", self._step, figures, extra={"figures": metrics})
+        self.trackers.write(self._step, "train", metrics)
         if self._skipped_steps >= MAX_SKIPPED_STEPS:
             raise FatalError(
                 f"the gradient was not finite in each of the {MAX_SKIPPED_STEPS} steps up to {self._step}; "
@@ -155,6 +166,7 @@ class Trainer:
         for alarm in alarms:
             if all(alarm.reason != known.reason for known in self._progress.alarms):
                 log.warning("%s", alarm.message)
+        gauges.note_step(metrics, self._crew.learner.ranks.count, {alarm.type for alarm in alarms})
         speed = metrics["completion_tokens"] / metrics["step_seconds"]
         self._report(step=self._step, reward=metrics["reward"], tokens_per_second=speed, alarms=alarms)
 
@@ -167,7 +179,9 @@ class Trainer:
             return False
         self._report(phase="evaluating")
         self._rollout.open_evaluation(self._version, self._eval_rows)
-        self._journal.add_evaluation(self._step, self._collect("eval", self._step).groups)
+        for row in self._journal.add_evaluation(self._step, self._collect("eval", self._step).groups):
+            gauges.note_evaluation(row)
+            self.trackers.write(self._step, f"eval/{row['environment']}", row)
         log.info("evaluation after step %d: reward %s", self._step, outputs.eval_reward(self._step))
         self._report(eval_before=outputs.eval_reward(0))
         return evaluation.keep_best and outputs.best_step(range(1, self._step + 1)) == self._step

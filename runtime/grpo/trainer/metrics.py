@@ -19,6 +19,7 @@ def batch_metrics(step: int, batch: Batch) -> dict[str, Any]:
         **_of_groups(batch.groups),
         "environments": {name: _of_groups(groups) for name, groups in _by_environment(batch.groups).items()},
         "staleness": step - 1 - min(sample.oldest.step for sample in samples),
+        "completion_length": statistics.fmean(sample.written for sample in samples),
         "entropy": -sum(map(sum, known)) / sum(map(len, known)) if known else None,
         "no_spread_fraction": _mean(not _teaches(group) for group in batch.groups),
         "refilled_fraction": drops["no_spread"] / (drops["no_spread"] + len(batch.groups)),

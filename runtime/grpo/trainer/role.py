@@ -13,6 +13,7 @@ from grpo.rollout.client import RolloutClient
 from grpo.rollout.heartbeat import Heartbeat
 from grpo.rollout.messages import AttemptRequest, Progress, Schedule
 from grpo.settings import Settings, own_rank, variable
+from grpo.telemetry import idleness
 from grpo.trainer import crew, sync_check
 from grpo.trainer.loop import Trainer
 from grpo.trainer.start import start_crew
@@ -48,7 +49,8 @@ def _train(
     try:
         trainer = Trainer(settings, outputs, rollout, heartbeat)
         crew.stop_on_sigterm()  # until now there was nothing to save, and SIGTERM simply ended the process
-        progress = trainer.run()
+        with idleness.working(), contextlib.closing(trainer.trackers):
+            progress = trainer.run()
     except Stopped:
         if not crew.signalled.is_set():
             leave(Exit.REGROUP, "another of the trainer's ranks was told to stop")

@@ -1,0 +1,83 @@
+"""The commands that set runs side by side."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from grpo.cli.cluster import Context, Namespace
+from grpo.cli.local import Gpus
+from grpo.cli.options import Overrides
+from grpo.errors import RunError
+from grpo.outputs import Outputs
+from grpo.spec import SpecError
+
+
+def compare(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A GRPOComparison file.", show_default=False)],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for all variants' outputs.")],
+    overrides: Overrides = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="VARIANT", help="Run just this one; may be repeated.")
+    ] = None,
+    gpus: Gpus = None,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Run them as GRPORuns, through kubectl.")
+    ] = False,
+    namespace: Namespace = None,
+    context: Context = None,
+) -> None:
+    """Run variants of a spec and tabulate them. The same command resumes. Exits with 0 only if all pass."""
+    from grpo.cli.display import tell
+    from grpo.cluster.kubectl import Kubectl
+    from grpo.compare import runner, stacks, suite
+    from grpo.local.machine import choose_gpus
+
+    comparison, base, runs = suite.load_comparison(file, overrides or ())
+    if unknown := set(only or ()) - set(runs):
+        raise SpecError(f"--only: there is no variant {min(unknown)}; there are {', '.join(runs)}")
+    runs = {name: run for name, run in runs.items() if not only or name in only}
+    stack = (
+        stacks.OnCluster(base, Kubectl(namespace, context))
+        if cluster
+        else stacks.Here(base, choose_gpus(gpus))
+    )
+    try:
+        lock = Outputs(output).lock("comparison")
+    except OSError as error:
+        raise SpecError(f"--output: cannot write to {output}: {error.strerror}") from None
+    with lock:
+        rows = runner.run_all(comparison, runs, output.absolute(), stack.run, tell)
+    _show_table(rows)
+    if failed := [f"{name}: {row['message']}" for name, row in rows.items() if row["status"] != "Complete"]:
+        raise RunError("\n".join(failed))
+
+
+def report(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Outputs of runs, or of comparisons.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o")] = Path("report.html"),
+) -> None:
+    """Write one HTML page: curves, where a step's time goes, what to change, and the samples."""
+    from grpo.report.page import render
+
+    page = render(folders)
+    try:
+        output.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise SpecError(f"--output: cannot write to {output}: {error.strerror}") from None
+    typer.echo(f"The report is {output}")
+
+
+def _show_table(rows: dict[str, dict[str, Any]]) -> None:
+    from rich.table import Table
+
+    from grpo.cli.display import console
+    from grpo.results import described
+
+    cells = [described(row) for row in rows.values()]
+    table = Table("", *rows)
+    for title in cells[0]:
+        table.add_row(title, *(each[title] for each in cells))
+    console.print(table)

@@ -1,0 +1,171 @@
+"""Estimates GPU memory from a model's config, and finds the settings with which a run fits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from grpo.plan import Role, plan
+from grpo.spec import RunSpec, SpecError
+
+GIB = 2**30
+
+MAX_SEQUENCES = 1024
+SHARED_CACHE_FRACTION = 0.2
+"""The most of a GPU's memory that the key-value cache takes beside a trainer."""
+
+CONTEXT_BYTES = GIB
+VLLM_BYTES = 3 * GIB
+"""Its activations and CUDA graphs."""
+LOGITS_BYTES = 2 * GIB
+SLACK = 1.5
+"""PyTorch holds this many times the activations' size, since micro-batches differ in shape."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    hidden: int
+    intermediate: int
+    queries: int
+    keys: int
+    """The width of all key heads together."""
+    embeddings: int
+    """Parameters, with the output head's."""
+
+    @classmethod
+    def of(cls, config: Any) -> Self:
+        heads, hidden = config.num_attention_heads, config.hidden_size
+        head_size = getattr(config, "head_dim", None) or hidden // heads
+        return cls(
+            layers=config.num_hidden_layers,
+            hidden=hidden,
+            intermediate=getattr(config, "intermediate_size", None) or 4 * hidden,
+            queries=heads * head_size,
+            keys=(getattr(config, "num_key_value_heads", None) or heads) * head_size,
+            embeddings=config.vocab_size
+            * hidden
+            * (1 if getattr(config, "tie_word_embeddings", False) else 2),
+        )
+
+    @property
+    def layer_parameters(self) -> int:
+        return self.hidden * (2 * self.queries + 2 * self.keys + 3 * self.intermediate)
+
+    @property
+    def parameters(self) -> int:
+        return self.layers * self.layer_parameters + self.embeddings
+
+    def adapter_parameters(self, rank: int) -> int:
+        return (
+            self.layers * rank * (7 * self.hidden + 2 * self.queries + 2 * self.keys + 3 * self.intermediate)
+        )
+
+
+def sequences_in_flight(spec: RunSpec) -> int:
+    samples = spec.training.prompts_per_step * spec.sampling.group_size * (spec.training.max_staleness + 1)
+    return max(min(samples, MAX_SEQUENCES), spec.sampling.group_size, spec.evaluation.samples, 64)
+
+
+def cache_bytes(shape: Shape, sequences: int, max_model_len: int, gpu_bytes: float, width: int = 2) -> int:
+    """Enough key-value cache for a whole batch where that is small, and always for one longest sequence."""
+    per_sequence = (
+        2 * width * shape.layers * shape.keys * (max_model_len + 32)
+    )  # it comes in blocks of tokens
+    return int(max(per_sequence, min(sequences * per_sequence, SHARED_CACHE_FRACTION * gpu_bytes)))
+
+
+@dataclass(frozen=True)
+class Estimator:
+    shape: Shape
+    max_model_len: int
+    gpu_bytes: float
+    reward_parameters: int = 0
+
+    def by_pod(self, spec: RunSpec) -> dict[str, dict[Role, float]]:
+        """The bytes that each role takes of one of the pod's GPUs."""
+        layout, needs = (
+            plan(spec),
+            {Role.TRAINER: self._trainer, Role.INFERENCE: self._inference, Role.SCORER: self._scorer},
+        )
+        width = 2 if layout.dtype == "bfloat16" else 4
+        return {
+            pod.name: {role: CONTEXT_BYTES + needs[role](spec, width) for role in pod.roles}
+            for pod in layout.pods
+            if pod.gpus
+        }
+
+    def fits(self, spec: RunSpec) -> bool:
+        return all(sum(roles.values()) <= self.gpu_bytes for roles in self.by_pod(spec).values())
+
+    def remedies(self, spec: RunSpec) -> list[dict[str, Any]]:
+        """Sets of changes that each make the run fit: on the same GPUs, with an adapter, and on more GPUs."""
+        thrift: dict[str, Any] = {"training.gradientCheckpointing": True, "training.microBatchTokens": 2048}
+        routes: list[dict[str, Any]] = [
+            thrift | {"training.optimizer": "adamw_8bit"},
+            {"training.lora": {}} | thrift,
+        ]
+        found = [
+            next(filter(None, (self._least(spec, route) for route in options)), None)
+            for options in ([routes[0]], [routes[1]], _wider(thrift))
+        ]
+        return [each for index, each in enumerate(found) if each and each not in found[:index]]
+
+    def _least(self, spec: RunSpec, changes: dict[str, Any]) -> dict[str, Any] | None:
+        def suffices(some: dict[str, Any]) -> bool:
+            document = spec.model_dump()
+            for path, value in some.items():
+                section, name = path.split(".")
+                document[section][name] = value
+            try:
+                return self.fits(RunSpec.model_validate(document))
+            except SpecError:
+                return False
+
+        if not suffices(changes):
+            return None
+        for path in reversed(changes):
+            if suffices(fewer := {other: value for other, value in changes.items() if other != path}):
+                changes = fewer
+        return changes
+
+    def _trainer(self, spec: RunSpec, width: int) -> float:
+        shape, training, ranks = self.shape, spec.training, plan(spec).trainer_ranks
+        trained = shape.adapter_parameters(training.lora.rank) if training.lora else shape.parameters
+        state = trained * (
+            4 + 4 + (2 if training.optimizer == "adamw_8bit" else 8)
+        )  # masters, gradients, moments
+        frozen = shape.parameters * width if training.lora else 0
+        if (
+            ranks > 1
+        ):  # two layers and the embeddings are gathered at a time, and their gradients reduced in fp32
+            copies = (2 * shape.layer_parameters + shape.embeddings) * (
+                width if training.lora else 2 * width + 4
+            )
+        else:
+            copies = trained * (width % 4)
+        per_layer = 6 * shape.hidden + 4 * shape.keys + 3 * shape.intermediate
+        per_token = (
+            shape.layers * shape.hidden + 2 * per_layer
+            if training.gradient_checkpointing
+            else shape.layers * per_layer
+        )
+        tokens = max(training.tokens_at_once(on_gpu=True), self.max_model_len)
+        return (state + frozen) / ranks + copies + SLACK * (tokens * per_token * width + LOGITS_BYTES)
+
+    def _inference(self, spec: RunSpec, width: int) -> float:
+        """On a GPU of its own, vLLM takes what is there, and this is the least that it needs."""
+        inference = spec.inference
+        sequences = 1 if inference.gpus or inference.gpu_memory_utilization else sequences_in_flight(spec)
+        cache = cache_bytes(self.shape, sequences, self.max_model_len, self.gpu_bytes, width)
+        least = (self.shape.parameters * width + cache) / max(inference.gpus, 1) + VLLM_BYTES
+        return max(least, (inference.gpu_memory_utilization or 0) * self.gpu_bytes - CONTEXT_BYTES)
+
+    def _scorer(self, spec: RunSpec, width: int) -> float:
+        reference = self.shape.parameters if plan(spec).reference == "scorer" else 0
+        return (reference + self.reward_parameters) * width + 2 * LOGITS_BYTES
+
+
+def _wider(thrift: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    layouts = [(trainer, inference) for trainer in (1, 2, 4, 8) for inference in (1, 2, 4, 8)]
+    for trainer, inference in sorted(layouts, key=sum):
+        yield {"training.gpus": trainer, "inference.gpus": inference, "weightSync.mode": "auto"} | thrift

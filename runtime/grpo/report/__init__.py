@@ -1,0 +1,1 @@
+"""`grpo report`: runs as one HTML page that needs nothing else."""

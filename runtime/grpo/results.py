@@ -1,0 +1,95 @@
+"""A run's outputs, summed up for a comparison or a report."""
+
+import json
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grpo.outputs import EVAL, METRICS, Outputs
+from grpo.spec import RunSpec, SpecError
+
+COLD_STEPS = 2
+"""The first steps, which also compile and fill caches."""
+PHASES = ("wait", "train", "sync", "other")
+
+
+@dataclass(frozen=True)
+class Results:
+    outputs: Outputs
+    spec: RunSpec
+    summary: dict[str, Any]
+    """Empty while the run goes on."""
+    steps: list[dict[str, Any]]
+    evaluations: list[dict[str, Any]]
+
+    @property
+    def steady(self) -> list[dict[str, Any]]:
+        return self.steps[COLD_STEPS:] or self.steps[-1:]
+
+    def phases(self) -> dict[str, float]:
+        """Mean seconds of a steady step."""
+        seconds = {
+            name: statistics.fmean(step[f"{name}_seconds"] for step in self.steady)
+            for name in (*PHASES[:3], "step")
+        }
+        whole = seconds.pop("step")
+        return seconds | {"other": max(whole - sum(seconds.values()), 0)}
+
+    def figures(self) -> dict[str, Any]:
+        steps, ends = self.steps, max(min(len(self.steps) // 4, 10), 1)
+
+        def over(rows: list[dict[str, Any]], name: str, combine: Any = statistics.median) -> Any:
+            return (
+                combine(values) if (values := [row[name] for row in rows if row[name] is not None]) else None
+            )
+
+        speeds = [step["completion_tokens"] / step["step_seconds"] for step in self.steady]
+        return {
+            "steps": len(steps),
+            "cold_step_seconds": over(steps[:1], "step_seconds"),
+            "steady_step_seconds": over(self.steady, "step_seconds"),
+            "tokens_per_second": statistics.median(speeds) if speeds else None,
+            "sync_seconds": over(self.steady, "sync_seconds"),
+            "peak_gpu_memory_bytes": over(steps, "gpu_memory_bytes", max),
+            "logprob_diff": over(steps, "logprob_diff", max),
+            "reward_before": over(steps[:ends], "reward", statistics.fmean),
+            "reward_after": over(steps[-ends:], "reward", statistics.fmean),
+            "eval_before": self.summary.get("eval_before"),
+            "eval_after": self.summary.get("eval_after"),
+            "weights_changed": any(step["changed_tensors"] for step in steps),
+            "unchanged_steps": [step["step"] for step in steps if step["changed_tensors"] == 0],
+        }
+
+
+def read_results(folder: Path) -> Results:
+    outputs = Outputs(folder)
+    if not (record := outputs.read_record()):
+        raise SpecError(f"{folder}: is not the output folder of a run that has started; it has no run.json")
+    try:
+        summary = json.loads(outputs.summary.read_bytes()) if outputs.summary.exists() else {}
+        return Results(outputs, record.spec, summary, list(outputs.rows(METRICS)), list(outputs.rows(EVAL)))
+    except ValueError as error:
+        raise SpecError(f"{folder}: one of its JSON files is damaged: {error}") from None
+
+
+def described(figures: dict[str, Any]) -> dict[str, str]:
+    """For people, by title."""
+
+    def shown(name: str, form: str, scale: float = 1) -> str:
+        return "-" if figures.get(name) is None else format(figures[name] * scale, form)
+
+    return {
+        "Status": figures["status"],
+        **({"Duration, s": shown("seconds", ",.0f")} if "seconds" in figures else {}),
+        "Steps": shown("steps", ","),
+        "Cold step, s": shown("cold_step_seconds", ".2f"),
+        "Steady step, s": shown("steady_step_seconds", ".2f"),
+        "Tokens a second": shown("tokens_per_second", ",.0f"),
+        "Sync, ms": shown("sync_seconds", ",.0f", 1000),
+        "Peak GPU memory, GiB": shown("peak_gpu_memory_bytes", ".1f", 2**-30),
+        "Largest logprob_diff": shown("logprob_diff", ".2g"),
+        "Reward": f"{shown('reward_before', '.3f')} → {shown('reward_after', '.3f')}",
+        "Evaluation": f"{shown('eval_before', '.3f')} → {shown('eval_after', '.3f')}",
+        "Weights changed": "yes" if figures.get("weights_changed") else "no",
+    }

@@ -1,0 +1,95 @@
+"""A role's Prometheus metrics. Each module adds its own to `OURS`, and they leave labelled by run and role."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+from prometheus_client import REGISTRY, CollectorRegistry, Metric, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+OURS = CollectorRegistry()
+_LIMIT_FILES = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+disable_created_metrics()
+
+
+class Idleness:
+    """The time in which the role has had no work in hand."""
+
+    def __init__(self) -> None:
+        self._lock, self._in_hand, self._seconds, self._since = threading.Lock(), 0, 0.0, time.monotonic()
+
+    def seconds(self, change: int = 0) -> float:
+        with self._lock:
+            now = time.monotonic()
+            self._seconds += 0 if self._in_hand else now - self._since
+            self._since, self._in_hand = now, self._in_hand + change
+            return self._seconds
+
+    @contextlib.contextmanager
+    def working(self, change: int = 1) -> Iterator[None]:
+        self.seconds(change)
+        try:
+            yield
+        finally:
+            self.seconds(-change)
+
+    def waiting(self) -> contextlib.AbstractContextManager[None]:
+        """For a role that is otherwise `working`."""
+        return self.working(-1)
+
+
+idleness = Idleness()
+
+
+class _Labelled(Collector):
+    def __init__(self) -> None:
+        self.labels: dict[str, str] = {}
+
+    def describe(self) -> list[Metric]:
+        return []
+
+    def collect(self) -> Iterator[Metric]:
+        for family in (*OURS.collect(), *_resources()) if self.labels else ():
+            family.samples = [
+                sample._replace(labels=sample.labels | self.labels) for sample in family.samples
+            ]
+            yield family
+
+
+_labelled = _Labelled()
+REGISTRY.register(_labelled)  # the one that vLLM serves too
+
+
+def identify(run: str, role: str) -> None:
+    _labelled.labels = {"run": run, "role": role}
+
+
+def _resources() -> Iterator[Metric]:
+    yield CounterMetricFamily(
+        "grpo_wait_seconds", "Time in which the role had nothing to work on", idleness.seconds()
+    )
+    resident, own = 0, psutil.Process()
+    for process in (own, *own.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            resident += process.memory_info().rss
+    yield GaugeMetricFamily(
+        "grpo_host_memory_bytes", "Resident memory of the role and its children", resident
+    )
+    limits = [file.read_text().strip() for file in map(Path, _LIMIT_FILES) if file.exists()]
+    limit = min(psutil.virtual_memory().total, *map(int, filter(str.isdecimal, limits)), sys.maxsize)
+    yield GaugeMetricFamily(
+        "grpo_host_memory_limit_bytes", "The container's limit, or the machine's memory", limit
+    )
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda and cuda.is_initialized():
+        yield GaugeMetricFamily(
+            "grpo_gpu_memory_bytes", "What the role's PyTorch holds", cuda.memory_reserved()
+        )
+        total = cuda.get_device_properties(0).total_memory
+        yield GaugeMetricFamily("grpo_gpu_memory_limit_bytes", "The memory of the role's GPU", total)

@@ -1,0 +1,149 @@
+"""Metrics, trackers, logs, `grpo compare` and `grpo report`, on real runs."""
+
+import json
+import os
+import re
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import urllib3
+import yaml
+from harness import REWARDS, ROOT, document, grpo, jsonl
+from prometheus_client.parser import text_string_to_metric_families
+from selenium import webdriver
+from selenium.webdriver.support.select import Select
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from grpo.compare.suite import load_comparison
+from grpo.spec import SpecError
+
+pytestmark = pytest.mark.xdist_group("insight")
+
+MARKUP = '</script><img src=x onerror="document.title=1">'
+
+
+def test_metrics_trackers_and_json_logs_tell_the_same_steps(start, model, tmp_path):
+    tracking = {"wandb": {"project": "tiny"}, "tensorboard": True, "logs": "json"}
+    variables = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
+    run = start(document(model, tracking=tracking, training={"steps": 40}), variables=variables)
+    run.reaches(3)
+    text = urllib3.request("GET", re.search(r"http://\S+/metrics", run.log("trainer"))[0]).data.decode()
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    ours = {sample.name: sample for sample in samples if sample.name.startswith("grpo_")}
+    assert all(
+        sample.labels.items() >= {"run": "tiny", "role": "trainer"}.items() for sample in ours.values()
+    )
+    metrics = run.succeeds().rows("metrics")
+    assert ours["grpo_reward"].value in [row["reward"] for row in metrics]
+    assert (
+        ours["grpo_sync_seconds_count"].labels["mode"] == "nccl" and ours["grpo_wait_seconds_total"].value > 0
+    )
+
+    board = EventAccumulator(str(run.output / "tensorboard")).Reload()
+    assert [each.value for each in board.Scalars("train/reward")] == pytest.approx(
+        [row["reward"] for row in metrics]
+    )
+    assert [each.step for each in board.Scalars("eval/digits/reward")] == [0, 40]
+    [history] = run.output.glob("wandb/offline-run-*/*.wandb")
+    assert (
+        history.read_bytes().count(b"train/environments/digits/rewards/digits") >= 39
+    )  # a block's end may split one
+    lines = [json.loads(line) for line in run.log("trainer").splitlines() if line.startswith("{")]
+    assert [line["reward"] for line in lines if "reward" in line] == [row["reward"] for row in metrics]
+
+
+@pytest.fixture(scope="module")
+def compared(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compared")
+    (folder / "base").mkdir()
+    (folder / "base/rows.jsonl").write_text(jsonl({"prompt": f"{n} {MARKUP}"} for n in range(9)))
+    base = document(model, environment={"dataset": {"path": "rows.jsonl"}})
+    (folder / "base/run.yaml").write_text(yaml.safe_dump(base))
+    variants = {
+        "broken": {"model": {"name": "./gone"}},
+        "files": {"weightSync": {"mode": "checkpoint"}},
+        "idle": {"files": {"rewards.py": REWARDS.replace("/ 8", "* 0")}},
+    }
+    suite = {
+        "kind": "GRPOComparison",
+        "base": "base/run.yaml",
+        "variants": variants,
+        "everyStepChangesWeights": True,
+    }
+    (folder / "suite.yaml").write_text(yaml.safe_dump(base | suite | {"spec": {"training": {"steps": 5}}}))
+
+    def compare(*options):
+        return grpo("compare", folder / "suite.yaml", "--output", folder / "out", *options)
+
+    return SimpleNamespace(output=folder / "out", result=compare(), again=compare)
+
+
+def test_a_comparison_goes_on_past_failures_and_resumes(compared):
+    rows = json.loads((compared.output / "comparison.json").read_text())["variants"]
+    assert compared.result.returncode == 1 and "Steady step, s" in compared.result.stdout
+    assert "broken: spec.model.name: there is no folder" in compared.result.stderr
+    assert (rows["idle"]["message"], rows["idle"]["weights_changed"]) == ("step 1 changed no weight", False)
+    files = rows["files"]
+    assert (files["status"], files["steps"], files["weights_changed"]) == ("Complete", 5, True)
+    assert (
+        files["eval_after"] > files["eval_before"]
+        and files["seconds"] > files["steady_step_seconds"] > files["sync_seconds"] > 0
+    )
+
+    again = compared.again("--only=files")
+    assert again.returncode == 0 and "0 of 1 variant(s) to run" in again.stdout
+    assert json.loads((compared.output / "comparison.json").read_text())["variants"] == rows
+
+
+@pytest.fixture
+def browser():
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    for flag in ("--headless", *quiet.split(), *(["--no-sandbox"] if os.geteuid() == 0 else [])):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+def test_the_report_works_in_a_browser_and_samples_stay_text(compared, browser, tmp_path):
+    assert grpo("report", compared.output, "--output", tmp_path / "report.html").returncode == 0
+    browser.get((tmp_path / "report.html").as_uri())
+
+    def texts(selector):
+        return [each.text for each in browser.find_elements("css selector", selector)]
+
+    assert texts("th[scope=col]") == ["files", "idle"] and "Evaluation on digits" in texts("figcaption")
+    assert (
+        all("of a step" in verdict for verdict in texts(".verdict"))
+        and "teaches nothing" in texts(".warning")[0]
+    )
+    assert len(texts("article")) == 4 and all(prompt.endswith(MARKUP) for prompt in texts(".prompt"))
+    assert not texts("img") and not browser.get_log("browser")
+
+    Select(browser.find_element("id", "step")).select_by_value("2")
+    Select(browser.find_element("id", "group")).select_by_value("1")
+    browser.find_element("id", "least").send_keys("0.1")
+    rows = map(json.loads, (compared.output / "files/samples.jsonl").read_text().splitlines())
+    expected = [
+        row["reward"] for row in rows if (row["step"], row["group"]) == (2, 1) and row["reward"] >= 0.1
+    ]
+    assert expected and list(map(float, texts(".sample b"))) == sorted(expected, reverse=True)
+    Select(browser.find_element("id", "run")).select_by_value("idle")
+    assert texts("#groups") == ["No sample matches."]
+
+
+def test_a_report_names_a_folder_that_is_no_run(tmp_path):
+    result = grpo("report", tmp_path, "--output", tmp_path / "report.html")
+    assert result.returncode == 2 and "it has no run.json" in result.stderr
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/compare/*.yaml")), ids=lambda file: file.name)
+def test_each_suite_loads_and_names_a_faulty_variant(file):
+    assert len(load_comparison(file, [])[2]) >= 2
+    with pytest.raises(SpecError, match=r"^variants\.[\w-]+: spec\.training\.step: unknown field"):
+        load_comparison(file, ["training.step=1"])

@@ -1,0 +1,63 @@
+import harness
+import pytest
+import tiny_model
+from transformers import Qwen2Config
+
+from grpo.memory import GIB, Estimator, Shape, cache_bytes
+
+QWEN_1_5B = Shape.of(
+    Qwen2Config(
+        hidden_size=1536,
+        intermediate_size=8960,
+        num_hidden_layers=28,
+        num_attention_heads=12,
+        num_key_value_heads=2,
+        tie_word_embeddings=True,
+    )
+)
+TOKEN_BYTES = 28_672
+
+
+def w1(**changes):
+    usual = {"sampling": {"maxTokens": 512}, "training": {"gpus": 1, "promptsPerStep": 32}}
+    return harness.spec(**harness.merged(usual, changes))
+
+
+@pytest.mark.parametrize(("model_type", "tied"), [("llama", True), ("qwen3", False)])
+def test_parameters_are_counted_but_for_norms_and_biases(model_type, tied):
+    model = tiny_model.make_model(model_type, tie_word_embeddings=tied)
+    assert Shape.of(model.config).parameters == sum(
+        each.numel() for each in model.parameters() if each.dim() == 2
+    )
+
+
+def test_the_cache_fits_the_batch_but_leaves_the_trainer_room():
+    assert cache_bytes(QWEN_1_5B, 256, 992, 80e9) == 256 * 1024 * TOKEN_BYTES
+    assert cache_bytes(QWEN_1_5B, 256, 32_768, 80e9) == 16e9
+    assert cache_bytes(QWEN_1_5B, 256, 32_736, 1e9) == 32_768 * TOKEN_BYTES
+
+
+def test_the_estimate_for_w1_is_near_its_measured_peak():
+    [roles] = Estimator(QWEN_1_5B, 1024, 140 * GIB).by_pod(w1()).values()
+    assert sum(roles.values()) / GIB == pytest.approx(71, rel=0.15)
+
+
+def test_each_remedy_fits_and_has_no_change_to_spare():
+    estimator = Estimator(QWEN_1_5B, 1024, 40 * GIB)
+
+    def changed(changes):
+        nested = {}
+        for path, value in changes.items():
+            nested.setdefault(path.split(".")[0], {})[path.split(".")[1]] = value
+        return w1(**nested)
+
+    same_gpus, adapter, more_gpus = estimator.remedies(w1())
+    assert not estimator.fits(w1())
+    assert (
+        "training.optimizer" in same_gpus and "training.lora" in adapter and more_gpus["inference.gpus"] == 1
+    )
+    for remedy in (same_gpus, adapter, more_gpus):
+        assert estimator.fits(changed(remedy))
+        assert not any(
+            estimator.fits(changed({k: v for k, v in remedy.items() if k != path})) for path in remedy
+        )
