@@ -382,7 +382,7 @@ def test_an_alarm_is_a_condition_and_an_event_until_it_clears():
 
 
 def test_a_trainers_pods_restart_together_and_count_once():
-    cluster = running(training={"gpus": 0, "nodes": 2})
+    cluster = running(training={"nodes": 2})
     cluster.exit("trainer-1", 1, "boom")
     cluster.exit("trainer", 4, "the trainer's rank 1 has ended")
     cluster.settle()

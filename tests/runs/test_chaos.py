@@ -19,12 +19,12 @@ SEED = int(os.environ.get("CHAOS_SEED", 0))
 STEPS_A_FAULT, PROMPTS = 3, 2
 
 PACED = """
-import os, pathlib, time
+import asyncio, os, pathlib
 
-def paced(completions, trainer_state, **columns):
+async def paced(completions, trainer_state, **columns):
     limit = pathlib.Path(os.environ.get("FAULTS", "/"), "limit")
     while limit.exists() and trainer_state.global_step >= limit.stat().st_size:
-        time.sleep(0.02)
+        await asyncio.sleep(0.02)
     return digits(completions)
 """
 
