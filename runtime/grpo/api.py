@@ -1,6 +1,7 @@
 """The rollout role: the API itself, and a door for each Atropos environment."""
 
 import hmac
+import logging
 import sqlite3
 from collections.abc import Mapping
 
@@ -16,6 +17,8 @@ from grpo.serving import refusal, serve
 from grpo.settings import Settings
 
 ATROPOS_BODY_BYTES = 2**26
+
+log = logging.getLogger(__name__)
 
 
 def with_doors(rest: ASGIApp, doors: Mapping[str, FastAPI]) -> ASGIApp:
@@ -56,4 +59,5 @@ def _door(settings: Settings, index: int, coordinator: Coordinator) -> FastAPI:
 
 def main(settings: Settings) -> None:
     coordinator, listener = server.open_coordinator(settings)
+    log.info("serving at %s", settings.url(listener.getsockname()[1]))
     serve(create_app(settings, coordinator), listener)

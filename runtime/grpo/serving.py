@@ -15,6 +15,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 KEEP_ALIVE_SECONDS = 3600
 """Longer than a step, so that a server does not close a connection just as a client uses it again."""
 
+OPEN_PATHS = ("/health", "/metrics")
+
 
 def new_app(title: str) -> FastAPI:
     app = FastAPI(title=title, docs_url=None, redoc_url=None)
@@ -64,7 +66,7 @@ class TokenGuard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] != "lifespan" and scope["path"] not in ("/health", "/metrics"):
+        if scope["type"] != "lifespan" and scope["path"] not in OPEN_PATHS:
             given = Headers(scope=scope).get("authorization", "").encode()
             if not hmac.compare_digest(given, self._expected):
                 app = refusal(401, "this route needs the run's token")

@@ -69,6 +69,7 @@ def test_a_file_as_people_save_it_reads_the_same(read, path, content):
         ("a.csv", CSV + "four,4\n", "a.csv line 5: has 2 cell(s), and the header has 3"),
         ("a.csv", CSV + "four, five,4,1\n", "line 5: has 4 cell(s)"),
         ("a.csv", CSV + '"four,4,1\n', "line 5: unexpected end of data"),
+        ("a.csv", CSV + "Total,10,3\n", "line 5: is a row of totals"),
         ("a.csv", CSV + CSV, "line 5: repeats the header"),
         ("a.csv", CSV + ",4,1\n", "line 5 has no 'prompt'"),
         ("a.csv", "prompt,level,level\na,1,2", "more than one column is named 'level'"),

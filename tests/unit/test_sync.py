@@ -213,6 +213,14 @@ def test_control_routes_need_the_token(replica):
         Connection("it", replica.url, "guess").call("POST", "/pause")
 
 
+def test_a_route_without_a_token_cannot_lock_the_trainer_out(replica):
+    for path in ("/health", "/metrics"):
+        Connection("it", replica.url, "guess", {"X-Grpo-Attempt": "99"}).call("GET", path)
+    trainer = Trainer(replica)
+    trainer.fleet.publish(Version(1, 0))
+    assert trainer.is_served_by(replica) == (1, 0)
+
+
 def test_a_transfer_has_a_deadline():
     with pytest.raises(RunError, match=r"waited 0\.05 s for the weights"):
         together("the weights", lambda: time.sleep(1), seconds=0.05)

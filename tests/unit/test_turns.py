@@ -1,4 +1,6 @@
+import importlib.util
 import json
+from pathlib import Path
 
 import pytest
 import tiny_model
@@ -42,7 +44,9 @@ class Count(Environment):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return tiny_model.save(tmp_path_factory.mktemp("model"), extra_characters='{}"<>')
+    return tiny_model.save(
+        tmp_path_factory.mktemp("model"), extra_characters='{}"<>', max_position_embeddings=2048
+    )
 
 
 def call(name="add", **arguments):
@@ -99,6 +103,22 @@ def test_turns_and_tokens_are_limited(with_tools):
         assert len(sample.token_ids) <= limit and sample.finish_reason == "length"
 
 
+@pytest.mark.parametrize("family", ["qwen2_5", "qwen3", "llama3_1"])
+def test_a_real_template_gets_between_turns_what_it_would_write_for_the_whole_chat(with_tools, family):
+    template = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates") / f"{family}.jinja"
+    made = with_tools({"chatTemplateFile": str(template)})
+    prompter, reply = made.workload.prompters[0], {"role": "tool", "name": "add", "content": "5"}
+    asked = {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"type": "function", "function": json.loads(call(a=2, b=3))}],
+    }
+    between = prompter._after_a_turn([reply])
+    assert "5" in between and prompter.text([{"role": "user", "content": "?"}, asked, reply]).endswith(
+        between
+    )
+
+
 def test_a_template_without_tools_is_refused(with_tools):
     with pytest.raises(SpecError, match="chatTemplateFile: the chat template leaves out tools"):
         with_tools({"chatTemplateFile": None})
@@ -130,7 +150,7 @@ def test_an_agent_sets_the_prompt_answers_each_turn_and_rewards(maker):
     ("changes", "message"),
     [
         ({"reset": "str(id(self))"}, "different prompts"),
-        ({"reset": "'a' * 400"}, "raise spec.inference.maxModelLen"),
+        ({"reset": "'a' * 2000"}, "raise spec.inference.maxModelLen"),
         ({"step": "('more', 1)"}, "not a grpo.agent.Step"),
         ({"step": "1 / 0"}, r"raised ZeroDivisionError: division by zero \(r.py line 11\)"),
         ({"step": "__import__('time').sleep(60)", "env": {"rewardTimeoutSeconds": 2}}, "took over 2 s"),

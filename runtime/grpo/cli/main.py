@@ -32,6 +32,7 @@ for command in (
 
 def main() -> None:
     """Exits with 2 for input that cannot be used, and with 1 for a run that failed or was interrupted."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="grpo")
     except (SpecError, RunError) as error:

@@ -2,7 +2,9 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, validate_call
@@ -19,6 +21,7 @@ def math() -> Function:
     from math_verify import parse, verify
 
     def read(solution: str) -> list[Any]:
+        solution = _plain_number(solution)
         # Bare LaTeX needs delimiters to be read whole; a sentence is searched for its answer instead.
         words = sum(word.isalpha() and len(word) > 1 for word in solution.split())
         searched = words or "\\boxed" in solution or solution.count("$") > 1
@@ -95,6 +98,14 @@ def length(*, free_tokens: NonNegativeInt = 0, max_tokens: PositiveInt) -> Funct
 
 def _final(solution: object) -> str:
     return str(solution).rpartition("####")[2].strip()  # GSM8K puts the result after the working
+
+
+def _plain_number(text: str) -> str:
+    """math-verify would take the e of 1e-05 for Euler's number, and the space in 1 000 for a product."""
+    plain = unicodedata.normalize("NFKC", text)
+    if re.fullmatch(r"-?\d+(\.\d+)?([eE][+-]?\d{1,2})?|-?\d{1,3}( \d{3})+(\.\d+)?", plain):
+        return format(Decimal(plain.replace(" ", "")), "f")
+    return text
 
 
 def _refuse(constant: str) -> None:

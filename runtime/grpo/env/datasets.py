@@ -70,8 +70,9 @@ def read_table(
                 f"(got {prompt!r:.80})"
             )
         if answer:
-            values["solution"] = values[answer]
-            if dataset.answer_field and values[answer] is None:
+            # pandas writes NaN for a missing value
+            values["solution"] = values[answer] if values[answer] == values[answer] else None
+            if dataset.answer_field and values["solution"] is None:
                 raise SpecError(f"{field}.answerField: {where} has no {answer!r}")
         return Row(index, record.place, _without_gaps(prompt), values)
 

@@ -72,6 +72,8 @@ def csv_records(text: str, source: str, wanted: Collection[str], limit: int | No
         cells = [_cells(header, line, row, source) for line, row in itertools.islice(rows, limit)]
     except csv.Error as error:
         raise SpecError(f"{source} {error}; a quotation mark may be out of place") from None
+    if cells and folded(next(iter(cells[-1].values.values())) or "") in ("total", "totals", "grand total"):
+        raise SpecError(f"{source} {cells[-1].place}: is a row of totals, and not a prompt; remove it")
     names = [name.strip() for name in header if name.strip()]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise SpecError(f"{source} line {header_line}: more than one column is named {repeated[0]!r}")

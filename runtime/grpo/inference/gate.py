@@ -6,7 +6,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from grpo.inference.client import ATTEMPT_HEADER, FILES, GENERATE
 from grpo.inference.store import store_file
 from grpo.plan import Role, Variable
-from grpo.serving import TokenGuard, refusal
+from grpo.serving import OPEN_PATHS, TokenGuard, refusal
 from grpo.settings import read_settings, variable
 from grpo.telemetry import identify, idleness
 
@@ -25,7 +25,7 @@ class Gate:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] == "http":
+        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
             attempt = Headers(scope=scope).get(ATTEMPT_HEADER, "")
             if attempt.isdecimal() and int(attempt) < self._attempt:
                 app = refusal(409, f"attempt {attempt} is over; this replica is at attempt {self._attempt}")
