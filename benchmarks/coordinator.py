@@ -5,12 +5,12 @@ Workers, trainer and replica are stand-ins that only talk. Every group is flushe
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 
@@ -80,16 +80,18 @@ def main() -> None:
     steps, group = parser.parse_args().steps, make_group()
     with tempfile.TemporaryDirectory() as name:
         api, url = start_api(folder := Path(name))
+        workers = [
+            multiprocessing.Process(target=work, args=(url, group.model_dump_json().encode()), daemon=True)
+            for _ in range(2)
+        ]
         try:
             trainer = RolloutClient(url, TOKEN)
             schedule = m.Schedule(steps=steps, prompts_per_step=workload.PROMPTS_PER_STEP, max_staleness=1)
             trainer.start_attempt(m.AttemptRequest(step=0, after=0, schedule=schedule))
             inputs = m.Inputs(max_model_len=1024, vocabulary=150_000, eval_rows=0, hashes={}, revisions={})
             trainer.beat(m.Beat(id="worker", role=Role.ENV, inputs=inputs))
-            for _ in range(4):
-                threading.Thread(
-                    target=work, args=(url, group.model_dump_json().encode()), daemon=True
-                ).start()
+            for worker in workers:
+                worker.start()
             tokens, since = 0, time.monotonic()
             for step in range(1, steps + 1):
                 trainer.beat(m.Beat(id="replica", role=Role.INFERENCE, url="unused"))
@@ -109,6 +111,8 @@ def main() -> None:
                     print(json.dumps(figures), flush=True)
                     tokens, since = 0, time.monotonic()
         finally:
+            for worker in multiprocessing.active_children():
+                worker.kill()
             api.kill()
 
 

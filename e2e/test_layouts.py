@@ -31,7 +31,11 @@ def fake_gpus():
             "wide",
             4,
             {"gpus": 2, "dataParallel": 2, "replicas": 2},
-            {"trainer": ("trainer", 4), "inference-0": ("inference", 4), "inference-1": ("inference", 4)},
+            {
+                "trainer": ("trainer " * 4, 4),
+                "inference-0": ("inference", 4),
+                "inference-1": ("inference", 4),
+            },
         ),
     ],
 )

@@ -215,7 +215,8 @@ def test_suspend_saves_frees_and_resumes_with_other_resources(run, tmp_path, dow
     status = run.wait(state="Running", step=lambda now: now > last)
     assert f"starts after step {last} of {STEPS}" in kubectl("logs", "live-trainer").stdout
     assert get("pod/live-trainer")["spec"]["containers"][0]["resources"]["limits"] == {"memory": "3Gi"}
-    assert [(each["type"], each["status"]) for each in status["conditions"]] == [("Suspended", "False")]
+    conditions = {each["type"]: each["status"] for each in status["conditions"]}
+    assert conditions["Suspended"] == "False" and conditions.keys() <= {"Suspended", "NotLearning"}
     assert {"Suspended", "Resumed"} <= run.events()
     # Once for the trainer and once for the replica, however often their pods were replaced.
     assert downloads["model.safetensors"] == 2

@@ -67,7 +67,7 @@ def group(rewards=(0.0, 1.0), attempt=1, oldest=0, newest=None, row=0, lengths=N
     samples = [
         Sample(
             token_ids=[5 + (index + position) % 40 for position in range(length)],
-            logprobs=[-3.8] * length,
+            logprobs=[-3.75] * length,
             finish_reason="stop",
             oldest=Version(attempt, oldest),
             newest=Version(attempt, oldest if newest is None else newest),

@@ -91,6 +91,8 @@ def changed(**fields):
         (lambda _: b"{", "identity", 422, "JSON"),
         (lambda _: b"\xff\xfe\xfd", "identity", 400, "body"),
         (changed(logprobs=[float("nan"), -1]), "identity", 422, "samples.0.logprobs.0"),
+        (changed(logprobs="AADAfwAAgL8="), "identity", 422, "samples.0.logprobs.0"),  # NaN and -1
+        (changed(logprobs="AAA"), "identity", 422, "samples.0.logprobs"),
         (changed(reward=float("inf")), "identity", 422, "samples.0.reward"),
         (changed(logprobs=[-1]), "identity", 422, "1 logprobs for 2 tokens"),
         (changed(observed=[[1, 9]]), "identity", 422, "observed must be spans"),

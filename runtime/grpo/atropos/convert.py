@@ -7,7 +7,7 @@ from typing import Any
 
 from grpo.atropos.origins import Origin, Origins
 from grpo.atropos.wire import MASKED, ScoredData
-from grpo.rollout.messages import Group, Sample, Version
+from grpo.rollout.messages import MAX_LOGPROB, Group, Sample, Version
 
 Span = tuple[int, int]
 
@@ -97,7 +97,7 @@ def _written(index: int, tokens: list[int], masks: list[int]) -> list[Span]:
 
 def _real(logprobs: list[float] | None) -> list[float] | None:
     """Environments fill in +1 where they have none. Taken at its word, that would scale the gradient at random."""
-    return logprobs if logprobs and max(logprobs) <= 1e-3 else None
+    return logprobs if logprobs and max(logprobs) <= MAX_LOGPROB else None
 
 
 def _temperature(overrides: dict[str, Any], data: ScoredData) -> Any:

@@ -7,21 +7,26 @@ from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from grpo.plan import Role
+from grpo.rollout.packed import packed
 from grpo.spec import RunSpec
 from grpo.spec.status import Alarm
 
 MAX_EVAL_ROWS = 100_000
 MAX_REWARD = 1e12
+MAX_LOGPROB = 2**-10
+"""Rounding may take one a little over 0."""
 
 T = TypeVar("T")
 Many = Annotated[list[T], Field(fail_fast=True)]
 """One error is enough; a million would fill the memory."""
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-Logprob = Annotated[float, Field(ge=-1e6, le=1e-3)]
+Logprob = Annotated[float, Field(ge=-1e6, le=MAX_LOGPROB)]
 Score = Annotated[float, Field(ge=-MAX_REWARD, le=MAX_REWARD)]
 Label = Annotated[str, Field(max_length=300)]
 Kind = Literal["train", "eval"]
+TokenIds = Annotated[Many[Count], Field(min_length=1), *packed("i", 0, 2**31)]
+Logprobs = Annotated[Many[Logprob], *packed("f", -1e6, MAX_LOGPROB)]
 
 
 class Message(BaseModel):
@@ -58,17 +63,17 @@ class Task(Message):
 class Completion(Message):
     """What follows a prompt. The lists of numbers have an entry for each token that the model wrote."""
 
-    token_ids: Many[Count] = Field(min_length=1)
+    token_ids: TokenIds
     observed: Many[tuple[Count, Count]] = []
     """The spans of `token_ids` that the model did not write, such as a tool's reply, as start and end."""
-    logprobs: Many[Logprob] | None
+    logprobs: Logprobs | None
     """The sampler's. Only a group from outside may lack them."""
     temperature: float = Field(1.0, ge=0, le=100)
     finish_reason: Literal["stop", "length"]
     oldest: Version
     newest: Version
     """A sync can fall within a completion; these are the weights behind its first and last token."""
-    reference_logprobs: Many[Logprob] | None = None
+    reference_logprobs: Logprobs | None = None
     advantages: Many[Score] | None = None
     """In place of the one that follows from the reward."""
 
@@ -101,7 +106,7 @@ class Group(Message):
     """None for a group from outside."""
     prompt: str | Many[dict[str, str]]
     """As the dataset has it."""
-    prompt_ids: Many[Count] = Field(min_length=1)
+    prompt_ids: TokenIds
     samples: Many[Sample] = Field(min_length=1, max_length=1024)
     metrics: dict[str, Score] = Field({}, max_length=256)
 
