@@ -32,7 +32,7 @@ lint-cluster:
 	    --set monitoring.podMonitors=true,monitoring.rules=true,monitoring.dashboards=true
 	promtool test rules monitoring/alerts.test.yaml
 	actionlint .github/workflows/*.yaml
-	shellcheck .ci/cluster .ci/packages e2e/*.sh
+	shellcheck .ci/* e2e/*.sh
 
 # Installs the chart in the cluster that KUBECONFIG names, and removes it again. Needs kubectl, helm, weed
 # and prometheus.

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Build the operator and CPU images where no image registry is reachable, as FOLDER/NAME.tar.
-# Needs root, buildah, mmdebstrap and the project's .venv. A second call rebuilds only what changed.
+# Needs root, buildah, mmdebstrap and pip. A second call rebuilds only what changed.
 set -euo pipefail
 folder=$(realpath -m "${1:?usage: build-offline.sh FOLDER}")
 cd "$(dirname "$0")/.."
@@ -21,7 +21,8 @@ make_base() {
 making_base=$!
 pins=$(cat images/*.txt | sha256sum | cut -c-12)
 if [[ ! -f $folder/wheels/$pins ]]; then
-    .venv/bin/pip download -qq --dest "$folder/wheels" -r images/operator.txt -r images/runtime.txt
+    # atroposlib is in no image; a test has a pod install it from here.
+    python3 -m pip download -qq --dest "$folder/wheels" -r images/operator.txt -r images/runtime.txt atroposlib==0.4.0
     touch "$folder/wheels/$pins"
 fi
 wait "$making_base"
@@ -30,7 +31,7 @@ build() {
     make -s -f cluster.mk images BUILDER=buildah IMAGES="$1" \
         BUILD_FLAGS="--quiet --layers --isolation chroot --build-arg BASE=$base -v $folder/wheels:/wheels:ro"
     local image
-    image=localhost/grpo-$1:$(.venv/bin/python -c 'import importlib.metadata as m; print(m.version("grpo-operator"))')
+    image=localhost/grpo-$1:$(sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
     rm -f "$folder/$1.tar"
     buildah push --quiet --disable-compression "$image" "docker-archive:$folder/$1.tar:$image"
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Create a kind cluster, run e2e/ on it and delete it: `make e2e-kind` and `make e2e-kind-gpu`.
-# Needs Docker, kind, kubectl, helm and weed. With GPUs it also needs nvkind on a host prepared for it,
+# Needs Docker, kind, kubectl, helm, prometheus and weed. With GPUs it also needs nvkind on a host prepared for it,
 # and NVIDIA's chart repository added to helm as `nvidia`.
 set -euo pipefail
 cd "$(dirname "$0")/.."

@@ -1,14 +1,16 @@
 """Servers that run beside the tests, on an address that pods can reach."""
 
+import functools
 import hashlib
 import json
+import os
 import re
 import socket
 import subprocess
 import threading
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import s3fs
 import urllib3
@@ -176,3 +178,22 @@ def _job(endpoint, address, labels):
         "relabel_configs": rules("relabelings"),
         "metric_relabel_configs": rules("metricRelabelings"),
     }
+
+
+@contextmanager
+def package_source():
+    """Variables for pip in a pod: none, or with no way out, a page of the wheels in the folder `E2E_WHEELS`."""
+    if "E2E_WHEELS" not in os.environ:
+        yield []
+        return
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=os.environ["E2E_WHEELS"])
+    with ThreadingHTTPServer((own_address(), 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        host, port = server.server_address
+        variables = {
+            "PIP_NO_INDEX": "1",
+            "PIP_FIND_LINKS": f"http://{host}:{port}/",
+            "PIP_TRUSTED_HOST": host,
+        }
+        yield [{"name": name, "value": value} for name, value in variables.items()]
+        server.shutdown()

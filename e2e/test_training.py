@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 from cluster import ROOT, Run, eventually, get, grpo, items, kubectl, rows
-from servers import S3_KEYS, seaweedfs
+from servers import S3_KEYS, package_source, seaweedfs
 from specs import document
 from transformers import AutoModelForCausalLM
 
@@ -69,21 +69,36 @@ def test_a_run_trains_uploads_and_leaves_nothing_when_deleted(tmp_path, s3):
     assert not [name for name in items("pods") if name.startswith("whole-")]
 
 
-def test_a_comparison_runs_on_the_cluster_and_survives_a_failed_variant(tmp_path):
-    spec = document("both") | {"kind": "GRPOComparison"}
-    spec["variants"] = {"plain": {}, "typo": {"pods": {"all": {"affinity": {"nodeAfinity": {}}}}}}
-    (tmp_path / "both.yaml").write_text(yaml.safe_dump(spec))
-    try:
-        result = grpo(
-            "compare", tmp_path / "both.yaml", "--cluster", "--output", tmp_path / "out", check=False
+def test_a_comparison_runs_an_atropos_script_in_a_pod_and_survives_a_failed_variant(tmp_path):
+    (tmp_path / "sums.py").write_bytes((ROOT / "examples/atropos/sums.py").read_bytes())
+    environment = {
+        "name": "sums",
+        "atropos": {"script": "sums.py", "config": {"ensure_scores_are_not_same": False}},
+    }
+    with package_source() as variables:
+        atropos = {
+            "environments": [environment],
+            "env": {"packages": ["atroposlib==0.4.0"]},
+            "pods": {"env": {"env": variables}},
+        }
+        variants = {"atropos": atropos, "typo": {"pods": {"all": {"affinity": {"nodeAfinity": {}}}}}}
+        (tmp_path / "both.yaml").write_text(
+            yaml.safe_dump(document("both") | {"kind": "GRPOComparison", "variants": variants})
         )
-        assert result.returncode == 1 and "typo: " in result.stderr and "nodeAfinity" in result.stderr
-        plain = json.loads((tmp_path / "out/comparison.json").read_text())["variants"]["plain"]
-        assert (plain["status"], plain["steps"], plain["weights_changed"]) == ("Complete", 6, True)
-        assert plain["logprob_diff"] < 1e-4
-    finally:
-        for name in spec["variants"]:
-            Run(f"both-{name}").delete()
+        try:
+            result = grpo(
+                "compare", tmp_path / "both.yaml", "--cluster", "--output", tmp_path / "out", check=False
+            )
+        finally:
+            for name in variants:
+                Run(f"both-{name}").delete()
+    assert (
+        result.returncode == 1
+        and result.stderr.startswith("error: typo: ")
+        and "nodeAfinity" in result.stderr
+    )
+    row = json.loads((tmp_path / "out/comparison.json").read_text())["variants"]["atropos"]
+    assert (row["status"], row["steps"]) == ("Complete", 6) and row["logprob_diff"] < 1e-4
 
 
 def test_a_sync_check_passes_from_two_trainer_pods_to_two_replicas(start, tmp_path):

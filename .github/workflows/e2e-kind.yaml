@@ -21,5 +21,5 @@ jobs:
     - uses: mamba-org/setup-micromamba@v2
       with:
         environment-name: e2e
-        create-args: python=3.11 seaweedfs=4.18
+        create-args: python=3.11 seaweedfs=4.18 prometheus
     - run: make e2e-kind

@@ -55,6 +55,8 @@ class BodyLimit:
                 raise HTTPException(503, "too many large requests at once; try again")
         if unpacker and not unpacker.eof:
             raise HTTPException(400, "the gzip body is cut short")
+        if unpacker and unpacker.unused_data:
+            raise HTTPException(400, "the gzip body goes on after its end")
         return True
 
 
