@@ -108,9 +108,9 @@ class Trainer:
     def _train(self) -> None:
         self._report()
         self._fleet.publish(self._version)
-        self._step_ended_at = time.monotonic()
         if not any(row["step"] == self._step for row in self._outputs.rows(EVAL)):
             self._evaluate_if_due()
+        self._step_ended_at = time.monotonic()
         while self._step < self._spec.training.steps:
             self._report(phase="training")
             self._take_step()
