@@ -69,10 +69,8 @@ def _overview(name: str, results: Results) -> dict[str, Any]:
     status = results.summary.get("status", "Unfinished")
     return {
         "name": name,
-        "figures": {
-            "Model": Path(results.spec.model.name).name,
-            **described(results.figures() | {"status": status}),
-        },
+        "model": Path(results.spec.model.name).name,
+        "figures": described(results.figures() | {"status": status}),
         "phases": results.phases() if results.steps else {},
         "verdict": bottleneck(results),
         "warnings": [
