@@ -94,12 +94,12 @@ def same(completions, trainer_state, solution, **_):
         files={"rewards.py": REWARDS + source},
         algorithm={"refills": 1},
         env={"onFault": "drop", "rewardRetries": 0},
-        watchdog={"stallSeconds": 8},
+        watchdog={"stallSeconds": 25},
     )
     run = start(resource).succeeds()
     assert "warning: in every group of the last 3 steps all rewards were equal" in run.printed
     assert (
-        "env failed: nothing progressed for 8 s" in run.printed
+        "env failed: nothing progressed for 25 s" in run.printed
         and "of step 5 from env workers" in run.printed
     )
     assert json.dumps(run.summary()["warnings"]).count("teaches nothing") == 1
