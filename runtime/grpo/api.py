@@ -51,7 +51,6 @@ def _door(settings: Settings, index: int, coordinator: Coordinator) -> FastAPI:
     from grpo.atropos import feed, routes, sampling
 
     sampler = sampling.Sampler(settings, index, coordinator)
-    _ = sampler.tokenizer  # now, since loading it would hold up every route
     app = routes.create_app(feed.Feed(settings.run, index, coordinator, sampler))
     sampling.add_routes(app, sampler, settings.spec.model.name)
     return app

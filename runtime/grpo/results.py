@@ -11,7 +11,6 @@ from grpo.spec import RunSpec, SpecError
 
 COLD_STEPS = 2
 """The first steps, which also compile and fill caches."""
-PHASES = ("wait", "train", "sync", "other")
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Results:
         """Mean seconds of a steady step."""
         seconds = {
             name: statistics.fmean(step[f"{name}_seconds"] for step in self.steady)
-            for name in (*PHASES[:3], "step")
+            for name in ("wait", "train", "sync", "step")
         }
         whole = seconds.pop("step")
         return seconds | {"other": max(whole - sum(seconds.values()), 0)}

@@ -1,7 +1,6 @@
 """The routes of an inference server that Atropos scripts use, in front of the run's replicas."""
 
 import asyncio
-import functools
 import logging
 import secrets
 import time
@@ -49,6 +48,10 @@ class Options(Wire):
     temperature: float = Field(1.0, ge=0, le=10)
     stop: Stop | Annotated[list[Stop], Field(max_length=16)] | None = None
 
+    @property
+    def stops(self) -> list[str]:
+        return [self.stop] if isinstance(self.stop, str) else self.stop or []
+
 
 class TokenPrompt(Wire):
     prompt_token_ids: Many[Count]
@@ -72,16 +75,10 @@ class Sampler:
         self._pool = ReplicaPool(settings.token, patience(settings.spec), lambda _, call: call())
         self._in_hand, self._warned = 0, set[str]()
         self.origins = Origins()
-
-    @functools.cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer(
-            locate_model(self._settings.spec, self._settings.base, self._coordinator.ledger.state.revisions)
+        self.tokenizer = Tokenizer(
+            locate_model(settings.spec, settings.base, coordinator.ledger.state.revisions)
         )
-
-    @property
-    def stop_ids(self) -> set[int]:
-        return set(self.tokenizer.inner.all_special_ids)
+        self.stop_ids: set[int] = set(self.tokenizer.inner.all_special_ids)
 
     def decode(self, token_ids: list[int]) -> str:
         return self.tokenizer.decode(token_ids)
@@ -156,8 +153,9 @@ class Sampler:
             self._warned.add(name)
             log.warning("an Atropos script asks for %s, which is ignored: it would bias the loss", name)
         max_tokens = min(options.max_tokens or self._settings.spec.sampling.max_tokens, room)
-        stop = [options.stop] if isinstance(options.stop, str) else options.stop or []
-        return Generation(prompt_ids, options.n, max_tokens, options.temperature, secrets.randbits(48), stop)
+        return Generation(
+            prompt_ids, options.n, max_tokens, options.temperature, secrets.randbits(48), options.stops
+        )
 
 
 def add_routes(app: FastAPI, sampler: Sampler, model: str) -> None:
@@ -207,6 +205,6 @@ def add_routes(app: FastAPI, sampler: Sampler, model: str) -> None:
 
 
 def _before_stop(text: str, options: Options) -> str:
-    for stop in [options.stop] if isinstance(options.stop, str) else options.stop or ():
+    for stop in options.stops:
         text = text.partition(stop)[0]
     return text

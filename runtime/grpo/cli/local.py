@@ -4,7 +4,7 @@ import secrets
 import shutil
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
@@ -53,6 +53,13 @@ def check_sync(
         shutil.rmtree(folder)
 
 
+def lock_output(output: Path, name: str) -> IO[str]:
+    try:
+        return Outputs(output.absolute()).lock(name)
+    except OSError as error:
+        raise SpecError(f"--output: cannot write to {output}: {error.strerror}") from None
+
+
 def _launch(resource: GRPORun, base: Path, output: Path, gpus: str | None) -> None:
     from grpo.cli import display
     from grpo.local import machine
@@ -64,12 +71,7 @@ def _launch(resource: GRPORun, base: Path, output: Path, gpus: str | None) -> No
     outputs.check_resumable(spec, workload.inputs)
     devices = machine.choose_gpus(gpus)
     layout = machine.fit(spec, devices)
-    try:
-        lock = outputs.lock("run")
-    except OSError as error:
-        raise SpecError(f"--output: cannot write to {output}: {error.strerror}") from None
-
-    with lock:
+    with lock_output(output, "run"):
         doing = f"Resuming after step {outputs.checkpoint_steps()[-1]}: training" if resumed else "Training"
         doing = f"Checking the {layout.sync_mode} sync of" if spec.check_sync else doing
         where = "the GPU" if layout.trainer_gpus else "the CPU"

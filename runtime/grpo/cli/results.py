@@ -6,10 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from grpo.cli.cluster import Context, Namespace
-from grpo.cli.local import Gpus
+from grpo.cli.local import Gpus, lock_output
 from grpo.cli.options import Overrides
 from grpo.errors import RunError
-from grpo.outputs import Outputs
 from grpo.spec import SpecError
 
 
@@ -42,11 +41,7 @@ def compare(
         if cluster
         else stacks.Here(base, choose_gpus(gpus))
     )
-    try:
-        lock = Outputs(output).lock("comparison")
-    except OSError as error:
-        raise SpecError(f"--output: cannot write to {output}: {error.strerror}") from None
-    with lock:
+    with lock_output(output, "comparison"):
         rows = runner.run_all(comparison, runs, output.absolute(), stack.run, tell)
     _show_table(rows)
     if failed := [f"{name}: {row['message']}" for name, row in rows.items() if row["status"] != "Complete"]:

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from grpo.env.files import Files
-from grpo.env.sandbox import LOAD_SECONDS, Fault, Sandbox
+from grpo.env.sandbox import LOAD_SECONDS, Fault, Process, Sandbox
 from grpo.spec import SpecError
 
 
@@ -42,6 +42,17 @@ class Code:
             raise SpecError(
                 f"{self.field}: cannot load {self.name}: {str(fault).removeprefix('raised ')}"
             ) from None
+
+    def run(
+        self, sandbox: Sandbox, shared: bool, seconds: float, use: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        """`use(self, *arguments)`, in a process that has loaded this first."""
+
+        def work(process: Process) -> Any:
+            process.prepare(self.warm)
+            return process.call(seconds, use, self, *arguments)
+
+        return sandbox.run(work, shared)
 
     def warm(self) -> None:
         with self.blamed():

@@ -14,7 +14,7 @@ from grpo.connection import Refused
 from grpo.env.code import Code, Signature, find_code, require_columns
 from grpo.env.datasets import Table
 from grpo.env.files import Files
-from grpo.env.sandbox import Fault, Process, Sandbox
+from grpo.env.sandbox import Fault, Sandbox
 from grpo.env.scores import ARGUMENTS, Call, Scores, numbers, score
 from grpo.pretrained import locate, read_config
 from grpo.scorer.client import RewardRequest, ScorerClient
@@ -69,11 +69,9 @@ class Function(Judge):
             )
 
     def score(self, call: Call, scorer: ScorerClient) -> Scores:
-        def work(process: Process) -> Any:
-            process.prepare(self._code.warm)
-            return process.call(self._seconds, score, self._code, call, self._wants_messages(call))
-
-        scores: Scores = self._sandbox.run(work, shared=self._signature.is_async)
+        scores: Scores = self._code.run(
+            self._sandbox, self._signature.is_async, self._seconds, score, call, self._wants_messages(call)
+        )
         return scores
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from grpo.env.code import Code, Signature, find_code, signature_of
 from grpo.env.files import Files
-from grpo.env.sandbox import Fault, Process, Sandbox
+from grpo.env.sandbox import Fault, Sandbox
 from grpo.env.scores import Messages
 from grpo.spec import SpecError
 
@@ -38,13 +38,8 @@ class Tools:
         if name not in self._tools:
             return f"error: there is no tool {name}"
         code, signature = self._tools[name]
-
-        def work(process: Process) -> Any:
-            process.prepare(code.warm)
-            return process.call(self._seconds, _use, code, arguments)
-
         try:
-            return str(self._sandbox.run(work, shared=signature.is_async))
+            return str(code.run(self._sandbox, signature.is_async, self._seconds, _use, arguments))
         except Fault as fault:
             return f"error: {name} {re.sub(r' [(](spec[.].*|.* line [0-9]+)[)]$', '', str(fault))}"
 

@@ -72,7 +72,7 @@ class Coordinator:
         return m.Leases(tasks=[], replicas=holders, version=m.Version(state.attempt, state.published))
 
     async def lease(self, request: m.LeaseRequest) -> m.Leases:
-        leases = self.servable()
+        leases = m.Leases(tasks=[], replicas=[])
 
         def found_work() -> bool:
             nonlocal leases

@@ -130,8 +130,7 @@ class Ledger:
     def submit(self, task: Task, group: Group) -> None:
         """The first group for a task stands, so submitting again is harmless."""
         self.require(task.attempt)
-        oldest = min(sample.oldest for sample in group.samples)
-        newest = max(sample.newest for sample in group.samples)
+        oldest, newest = group.versions
         last = task.step if task.kind == "eval" else task.step - 1
         first = last if task.kind == "eval" else last - self.state.schedule.max_staleness
         if oldest < (task.attempt, first) or newest > (task.attempt, last):
@@ -165,8 +164,7 @@ class Ledger:
         self, environment: int, group: Group, digest: bytes
     ) -> Literal["received", "repeated", "unusable"]:
         """Put a pushed group in the oldest of its environment's slots that its versions are right for."""
-        oldest = min(sample.oldest for sample in group.samples)
-        newest = max(sample.newest for sample in group.samples)
+        oldest, newest = group.versions
         if self._db.execute("SELECT 1 FROM slots WHERE digest = ?", (digest,)).fetchone():
             return "repeated"
         if not oldest.attempt == newest.attempt == self.state.attempt:

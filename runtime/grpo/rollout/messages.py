@@ -110,6 +110,11 @@ class Group(Message):
     samples: Many[Sample] = Field(min_length=1, max_length=1024)
     metrics: dict[str, Score] = Field({}, max_length=256)
 
+    @property
+    def versions(self) -> tuple[Version, Version]:
+        """The oldest and the newest behind any of its tokens."""
+        return min(each.oldest for each in self.samples), max(each.newest for each in self.samples)
+
 
 def has_spread(rewards: Sequence[float | None]) -> bool:
     """Rewards within a millionth of their size differ only by rounding."""

@@ -14,15 +14,14 @@ SPREAD_FLOOR = 1e-4
 """Added to a standard deviation, as in TRL."""
 
 
-def episode_of(
-    prompt_ids: list[int], completion: Completion, advantage: float = 0, weight: float = 0
-) -> Episode:
+def episode_of(prompt_ids: list[int], completion: Completion, advantage: float = 0) -> Episode:
+    """With no weight in the loss; `mini_batches` gives it one."""
     return Episode(
         prompt_ids,
         completion.token_ids,
         completion.logprobs,
         completion.advantages or advantage,
-        weight,
+        0,
         completion.temperature or 1,
         completion.observed,
         completion.reference_logprobs,
