@@ -15,6 +15,7 @@ def weights(run):
 def test_two_ranks_train_as_one_does_and_each_resumes_the_others_checkpoint(start, model, tmp_path):
     def experiment(steps, nodes, **changes):
         training = {"steps": steps, "nodes": nodes, "learningRate": 1e-3, "microBatchTokens": 64}
+        changes["algorithm"] = {"importanceCorrection": "none"}  # keeps the sampler's rounding out
         return document(
             model,
             environment={"evalDataset": None},

@@ -31,6 +31,8 @@ def held(completions, trainer_state, **columns):
         files={"rewards.py": REWARDS + holding},
         training={"steps": STEPS},
         sampling={"temperature": 0.8},
+        # The sampler's rounding depends on which requests share its batch, and Adam can magnify that.
+        algorithm={"importanceCorrection": "none"},
         checkpoint={"everySteps": 3},
         evaluation={"everySteps": 5},
     )
