@@ -30,6 +30,7 @@ def verdict(resource):
         ({"files": {"../x": ""}}, "relative path"),
         ({"files": {"big": "x" * 720_000}}, "in all"),
         ({"inference": {"maxModelLen": 8}}, "spec.inference.maxModelLen"),
+        ({"weightSync": {"sleep": True}, "training": {"gpus": 1, "maxStaleness": 1}}, "must be 0"),
         ({"storage": {"size": "big"}}, "spec.storage.size"),
         ({"storage": {"size": "1Gi", "existingClaim": "mine"}}, "no effect"),
         ({"pods": {"all": {"volumes": [{"name": "node", "hostPath": {"path": "/data"}}]}}}, "hostPath"),
@@ -59,14 +60,13 @@ def test_the_examples_are_accepted():
 
 
 def test_the_server_accepts_the_layouts_that_the_plan_does():
-    engines, modes = ("auto", "vllm", "transformers"), ("auto", "shared", "nccl")
+    engines, modes = ("auto", "vllm", "transformers"), [{"mode": mode} for mode in ("auto", "shared", "nccl")]
+    modes += [{"sleep": True}, {"restart": True}, {"mode": "checkpoint", "restart": True}]
     runs, planned = [], set()
     for number, layout in enumerate(itertools.product((0, 1, 2), (0, 1, 2), (1, 2), (1, 2), engines, modes)):
         trainer, gpus, copies, replicas, engine, mode = layout
         inference = {"gpus": gpus, "dataParallel": copies, "replicas": replicas, "engine": engine}
-        runs.append(
-            document(f"n{number}", training={"gpus": trainer}, inference=inference, weightSync={"mode": mode})
-        )
+        runs.append(document(f"n{number}", training={"gpus": trainer}, inference=inference, weightSync=mode))
         try:
             plan(parse_run(runs[-1]).spec)
             planned.add(f"grporun.grpo.dev/n{number}")

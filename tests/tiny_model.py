@@ -4,10 +4,12 @@ import string
 import sys
 
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSequenceClassification,
     PreTrainedTokenizerFast,
 )
@@ -57,6 +59,35 @@ def save(folder, model_type="llama", extra_characters="", **changes):
     tokenizer = make_tokenizer(extra_characters)
     make_model(model_type, **{"vocab_size": len(tokenizer)} | changes).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_wrapped(folder, tied=False, fp8=False, **changes):
+    """As Devstral is published: a text model beside a vision tower, with its linear layers in FP8 if asked."""
+    text = make_model("ministral3", tie_word_embeddings=tied, **changes).config
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = AutoConfig.for_model(
+        "mistral3",
+        text_config=text,
+        vision_config={"model_type": "pixtral", **vision},
+        tie_word_embeddings=tied,
+    )
+    AutoModelForImageTextToText.from_config(config).bfloat16().save_pretrained(folder)
+    make_tokenizer().save_pretrained(folder)
+    if fp8:
+        tensors = load_file(folder / "model.safetensors")
+        for name in [each for each in tensors if "language_model" in each and each.endswith("_proj.weight")]:
+            scale = tensors[f"{name}_scale_inv"] = tensors[name].abs().max() / 448
+            tensors[name] = (tensors[name].float() / scale).clamp(-448, 448).to(torch.float8_e4m3fn)
+            tensors[name.replace(".weight", ".activation_scale")] = torch.ones_like(scale)
+        save_file(tensors, folder / "model.safetensors")
+        config.quantization_config = {
+            "quant_method": "fp8",
+            "activation_scheme": "static",
+            "weight_block_size": None,
+            "modules_to_not_convert": ["model.vision_tower", "model.multi_modal_projector", "lm_head"],
+        }
+        config.save_pretrained(folder)
     return folder
 
 

@@ -23,12 +23,13 @@ class Connection:
     """Safe to share between threads. It ignores proxy variables: roles only talk within a run."""
 
     def __init__(self, name: str, url: str, token: str, headers: Mapping[str, str] | None = None) -> None:
-        self.name = name
+        self.name, self.closed = name, False
         self._pool = urllib3.connection_from_url(url, maxsize=256, retries=False)
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self._headers.update(headers or {})
 
     def close(self) -> None:
+        self.closed = True
         self._pool.close()
 
     def call(self, method: str, path: str, body: Any = None, *, timeout: float = 60) -> bytes:

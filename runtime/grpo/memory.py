@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from grpo.plan import Role, plan
+from grpo.plan import Plan, Role, plan
 from grpo.spec import RunSpec, SpecError
 
 GIB = 2**30
@@ -82,14 +82,19 @@ class Estimator:
     reward_parameters: int = 0
 
     def by_pod(self, spec: RunSpec) -> dict[str, dict[Role, float]]:
-        """The bytes that each role takes of one of the pod's GPUs."""
-        layout, needs = (
-            plan(spec),
-            {Role.TRAINER: self._trainer, Role.INFERENCE: self._inference, Role.SCORER: self._scorer},
-        )
-        width = 2 if layout.dtype == "bfloat16" else 4
+        """The bytes that each role takes of one of the pod's GPUs, when they take the most together."""
+        layout = plan(spec)
+        held, working = self._trainer(spec, layout)
+        needs = {
+            Role.TRAINER: held + working,
+            Role.INFERENCE: self._inference(spec, layout.width),
+            Role.SCORER: self._scorer(spec, layout.width),
+        }
+        if spec.weight_sync.sleep:
+            sampling = needs | {Role.TRAINER: held}
+            needs = max(sampling, needs | {Role.INFERENCE: VLLM_BYTES}, key=lambda each: sum(each.values()))
         return {
-            pod.name: {role: CONTEXT_BYTES + needs[role](spec, width) for role in pod.roles}
+            pod.name: {role: CONTEXT_BYTES + needs[role] for role in pod.roles}
             for pod in layout.pods
             if pod.gpus
         }
@@ -102,11 +107,13 @@ class Estimator:
         thrift: dict[str, Any] = {"training.gradientCheckpointing": True, "training.microBatchTokens": 2048}
         routes: list[dict[str, Any]] = [
             thrift | {"training.optimizer": "adamw_8bit"},
+            thrift
+            | {"training.optimizer": "adamw_8bit", "weightSync.sleep": True, "training.maxStaleness": 0},
             {"training.lora": {}} | thrift,
         ]
         found = [
             next(filter(None, (self._least(spec, route) for route in options)), None)
-            for options in ([routes[0]], [routes[1]], _wider(thrift))
+            for options in (routes[:2], routes[2:], _wider(thrift))
         ]
         return [each for index, each in enumerate(found) if each and each not in found[:index]]
 
@@ -118,7 +125,7 @@ class Estimator:
                 document[section][name] = value
             try:
                 return self.fits(RunSpec.model_validate(document))
-            except SpecError:
+            except (SpecError, ValueError):
                 return False
 
         if not suffices(changes):
@@ -128,21 +135,18 @@ class Estimator:
                 changes = fewer
         return changes
 
-    def _trainer(self, spec: RunSpec, width: int) -> float:
-        shape, training, ranks = self.shape, spec.training, plan(spec).trainer_ranks
+    def _trainer(self, spec: RunSpec, layout: Plan) -> tuple[float, float]:
+        """What it always holds, and what more it takes for a step."""
+        shape, training, ranks, width = self.shape, spec.training, layout.trainer_ranks, layout.width
         trained = shape.adapter_parameters(training.lora.rank) if training.lora else shape.parameters
-        state = trained * (
-            4 + 4 + (2 if training.optimizer == "adamw_8bit" else 8)
-        )  # masters, gradients, moments
+        state = trained * (4 + (2 if training.optimizer == "adamw_8bit" else 8))  # masters and moments
         frozen = shape.parameters * width if training.lora else 0
-        if (
-            ranks > 1
-        ):  # two layers and the embeddings are gathered at a time, and their gradients reduced in fp32
-            copies = (2 * shape.layer_parameters + shape.embeddings) * (
-                width if training.lora else 2 * width + 4
-            )
+        if ranks > 1:
+            # Two layers and the embeddings are gathered at a time, and their gradients reduced in fp32.
+            gathered = 2 * shape.layer_parameters + shape.embeddings
+            copies = gathered * (width if training.lora else 2 * width + 4)
         else:
-            copies = trained * (width % 4)
+            copies = 0 if layout.one_copy or layout.dtype == "float32" else trained * width
         per_layer = 6 * shape.hidden + 4 * shape.keys + 3 * shape.intermediate
         per_token = (
             shape.layers * shape.hidden + 2 * per_layer
@@ -150,7 +154,8 @@ class Estimator:
             else shape.layers * per_layer
         )
         tokens = max(training.tokens_at_once(on_gpu=True), self.max_model_len)
-        return (state + frozen) / ranks + copies + SLACK * (tokens * per_token * width + LOGITS_BYTES)
+        gradients, activations = 4 * trained / ranks, SLACK * (tokens * per_token * width + LOGITS_BYTES)
+        return (state + frozen) / ranks + copies, gradients + activations
 
     def _inference(self, spec: RunSpec, width: int) -> float:
         """On a GPU of its own, vLLM takes what is there, and this is the least that it needs."""
@@ -166,6 +171,11 @@ class Estimator:
 
 
 def _wider(thrift: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    plain = {"weightSync.sleep": False, "weightSync.restart": False}
     layouts = [(trainer, inference) for trainer in (1, 2, 4, 8) for inference in (1, 2, 4, 8)]
     for trainer, inference in sorted(layouts, key=sum):
-        yield {"training.gpus": trainer, "inference.gpus": inference, "weightSync.mode": "auto"} | thrift
+        yield (
+            {"training.gpus": trainer, "inference.gpus": inference, "weightSync.mode": "auto"}
+            | plain
+            | thrift
+        )

@@ -100,6 +100,13 @@ class Plan:
     """Whether inference runs on the trainer's GPU, in the trainer's pod."""
     reference: Literal["scorer", "trainer"] | None
     """Who computes the KL term's logprobs. The trainer can, by switching its adapter off."""
+    one_copy: bool
+    """Whether the trainer computes with the very tensors that the replica serves."""
+
+    @property
+    def width(self) -> int:
+        """The bytes of a number of `dtype`."""
+        return 2 if self.dtype == "bfloat16" else 4
 
 
 def plan(spec: RunSpec) -> Plan:
@@ -134,6 +141,11 @@ def plan(spec: RunSpec) -> Plan:
         "spec.weightSync.mode: NCCL cannot join two processes on one GPU; use shared, or set inference.gpus": (
             mode == "nccl" and shares_gpu
         ),
+        "spec.weightSync.sleep: needs vLLM and the shared mode": (
+            spec.weight_sync.sleep and (engine, mode) != ("vllm", "shared")
+        ),
+        "spec.weightSync.restart: needs the checkpoint mode": spec.weight_sync.restart
+        and mode != "checkpoint",
     }
     if any(faults.values()):
         raise SpecError("\n".join(message for message, found in faults.items() if found))
@@ -158,7 +170,14 @@ def plan(spec: RunSpec) -> Plan:
     ]
     dtype = spec.model.dtype if spec.model.dtype != "auto" else "bfloat16" if trainer_gpus else "float32"
     world = len(ranks) * spec.training.nodes
-    return Plan(tuple(pods), engine, mode, dtype, trainer_gpus, world, shares_gpu, reference)
+    one_copy = mode == "shared" and dtype == "bfloat16" and _computes_with_served_weights(spec)
+    return Plan(tuple(pods), engine, mode, dtype, trainer_gpus, world, shares_gpu, reference, one_copy)
+
+
+def _computes_with_served_weights(spec: RunSpec) -> bool:
+    """A second update in a step needs weights that no replica has, and an adapter needs the unmerged ones."""
+    updates = spec.algorithm.epochs * spec.algorithm.mini_batches
+    return updates == 1 and not spec.training.lora and not spec.weight_sync.sleep
 
 
 def _reference(spec: RunSpec) -> Literal["scorer", "trainer"] | None:

@@ -46,6 +46,15 @@ def read_config(source: Pretrained, field: str) -> Any:
     return config
 
 
+def quantization(config: Any) -> str | None:
+    return (getattr(config, "quantization_config", None) or {}).get("quant_method")
+
+
+def needs_conversion(config: Any) -> bool:
+    """Whether what is trained differs from what is stored: a part of a multimodal model, or unpacked from FP8."""
+    return getattr(config, "text_config", None) is not None or quantization(config) is not None
+
+
 def cannot_load(source: Pretrained, field: str, error: Exception) -> SpecError:
     reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
     return SpecError(f"{field}: cannot load {source.name}: {reason}")

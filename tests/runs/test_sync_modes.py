@@ -1,5 +1,7 @@
 """The sync modes that files carry, and `grpo check-sync`, with real roles."""
 
+import re
+
 import tiny_model
 import torch
 from harness import document
@@ -22,6 +24,15 @@ def test_an_adapter_learns_on_stale_samples_and_is_saved_both_ways(start, tmp_pa
         AutoModelForCausalLM.from_pretrained(run.output / "final_model")(ids).logits, adapted
     )
     assert (adapted - before).abs().max() > 0.1
+
+
+def test_a_wrapped_model_trains_with_a_new_server_for_each_version(start, tmp_path):
+    model = tiny_model.save_wrapped(tmp_path / "model", fp8=True)
+    restart = {"mode": "checkpoint", "restart": True}
+    run = start(document(model, weightSync=restart, training={"steps": 1}, backoffLimit=0)).succeeds()
+    assert re.findall(r"restarting .* with version (.*)", run.log("inference")) == ["1.0", "1.1"]
+    [step] = run.rows("metrics")
+    assert step["logprob_diff"] < 1e-5 and step["changed_tensors"] and step["pause_seconds"] > 0
 
 
 def test_check_sync_passes_with_checkpoint_files_and_uploads_nothing(start, model, tmp_path):

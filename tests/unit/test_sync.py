@@ -20,7 +20,7 @@ from grpo.outputs import Outputs
 from grpo.plan import plan
 from grpo.pretrained import Pretrained
 from grpo.rollout.messages import Peer, Roster, Version
-from grpo.sync import checkpoint, lora, proof
+from grpo.sync import link, lora, proof
 from grpo.sync.fleet import Fleet
 from grpo.sync.layout import checkpoint_views
 from grpo.sync.link import together
@@ -117,7 +117,7 @@ WAYS = [
 @pytest.mark.parametrize("tied", [True, False], ids=["tied", "untied"])
 @pytest.mark.parametrize("way", WAYS)
 def test_replicas_are_closed_until_synced_and_then_follow_the_trainer(new_replica, way, tied, monkeypatch):
-    monkeypatch.setattr(checkpoint, "SHARD_BYTES", 100_000)
+    monkeypatch.setattr(link, "BUCKET_BYTES", 100_000)
     replicas = [new_replica(tied), new_replica(tied)]
     with pytest.raises(Unreachable, match="has not been given"):
         generate(replicas[0].connection, REQUEST)

@@ -2823,6 +2823,14 @@ spec:
                     - lora
                     - checkpoint
                     type: string
+                  sleep:
+                    description: 'In `shared` mode, vLLM gives its memory up while the trainer works. It implies
+                      `maxStaleness: 0`. Default: false.'
+                    type: boolean
+                  restart:
+                    description: 'In `checkpoint` mode, the server starts anew from each version''s files, instead
+                      of reloading them. Default: false.'
+                    type: boolean
                 type: object
                 description: How new weights reach the samplers.
               checkpoint:
@@ -2968,6 +2976,10 @@ spec:
               message: must be at most training.promptsPerStep
               rule: '((has(self.algorithm) && has(self.algorithm.miniBatches)) ? self.algorithm.miniBatches : 1)
                 <= ((has(self.training) && has(self.training.promptsPerStep)) ? self.training.promptsPerStep : 32)'
+            - fieldPath: .training.maxStaleness
+              message: must be 0 with weightSync.sleep
+              rule: '!((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) ||
+                ((has(self.training) && has(self.training.maxStaleness)) ? self.training.maxStaleness : 0) == 0'
             - fieldPath: .inference.gpus
               message: must be at least 1 beside a trainer on several GPUs
               rule: '!((((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == 0 && ((has(self.training)
@@ -3012,6 +3024,17 @@ spec:
               rule: '!(((has(self.weightSync) && has(self.weightSync.mode)) ? self.weightSync.mode : ''auto'') ==
                 ''nccl'' && (((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == 0
                 && ((has(self.training) && has(self.training.gpus)) ? self.training.gpus : 1) > 0))'
+            - fieldPath: .weightSync.sleep
+              message: needs vLLM and the shared mode
+              rule: '!(((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) &&
+                !((((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == 0 && ((has(self.training)
+                && has(self.training.gpus)) ? self.training.gpus : 1) > 0) && ((has(self.weightSync) && has(self.weightSync.mode))
+                ? self.weightSync.mode : ''auto'') in [''auto'', ''shared''] && ((has(self.inference) && has(self.inference.engine))
+                ? self.inference.engine : ''auto'') != ''transformers''))'
+            - fieldPath: .weightSync.restart
+              message: needs the checkpoint mode
+              rule: '!(((has(self.weightSync) && has(self.weightSync.restart)) ? self.weightSync.restart : false)
+                && ((has(self.weightSync) && has(self.weightSync.mode)) ? self.weightSync.mode : ''auto'') != ''checkpoint'')'
             - fieldPath: .storage.size
               message: cannot change once the run exists
               rule: (has(self.storage) && has(self.storage.size)) == (has(oldSelf.storage) && has(oldSelf.storage.size))
@@ -3289,6 +3312,17 @@ spec:
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
                 false) || (((has(self.weightSync) && has(self.weightSync.mode)) ? self.weightSync.mode : ''auto'')
                 == ((has(oldSelf.weightSync) && has(oldSelf.weightSync.mode)) ? oldSelf.weightSync.mode : ''auto''))'
+            - fieldPath: .weightSync.sleep
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false)
+                == ((has(oldSelf.weightSync) && has(oldSelf.weightSync.sleep)) ? oldSelf.weightSync.sleep : false))'
+            - fieldPath: .weightSync.restart
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.weightSync) && has(self.weightSync.restart)) ? self.weightSync.restart : false)
+                == ((has(oldSelf.weightSync) && has(oldSelf.weightSync.restart)) ? oldSelf.weightSync.restart :
+                false))'
             - fieldPath: .checkpoint.everySteps
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

@@ -9,7 +9,7 @@ import jinja2
 
 from grpo.agent import Prompt
 from grpo.env.scores import Messages
-from grpo.pretrained import POLICY, Pretrained, cannot_load, read_config
+from grpo.pretrained import POLICY, Pretrained, cannot_load, quantization, read_config
 from grpo.spec import SpecError
 from grpo.spec.environment import Environment
 
@@ -20,6 +20,10 @@ class Tokenizer:
     def __init__(self, model: Pretrained) -> None:
         """Reads the model's config and tokenizer, but not its weights."""
         self.config = read_config(model, POLICY)
+        if (method := quantization(self.config)) not in (None, "fp8"):
+            raise SpecError(
+                f"{POLICY}: {model.name} is quantized with {method}, and cannot be trained; name its original"
+            )
         self.revision: str | None = getattr(self.config, "_commit_hash", None)
         from transformers import AutoTokenizer
 

@@ -1,5 +1,6 @@
 """How env workers sample from a replica, and how the trainer controls one. The routes are vLLM's."""
 
+import contextlib
 import json
 import threading
 from collections import Counter
@@ -13,10 +14,11 @@ from pydantic import BaseModel
 from grpo.connection import Connection, Unreachable
 from grpo.rollout.messages import Completion, Version
 from grpo.telemetry import OURS
-from grpo.waiting import PATIENCE_SECONDS
+from grpo.waiting import PATIENCE_SECONDS, Deadline
 
 GENERATE = "/inference/v1/generate"
 FILES = "/grpo/files"
+RESTART = "/grpo/restart"
 ATTEMPT_HEADER = "X-Grpo-Attempt"
 
 CONTROL_SECONDS = 600.0
@@ -151,9 +153,33 @@ class ReplicaControl:
         """Requests in flight wait, and nothing that was cached from the old weights is used again."""
         self._post("/pause?mode=keep&clear_cache=true")
 
-    def resume(self, version: Version) -> None:
+    def label(self, version: Version) -> None:
+        """The version that it reports for each token from now on."""
         self._post("/update_weight_version", {"new_version": str(version)})
+
+    def resume(self, version: Version) -> None:
+        self.label(version)
         self._post("/resume")
+
+    def sleep(self) -> None:
+        """It pauses, and discards its weights and its cache."""
+        self._post("/sleep?level=2&mode=keep")
+
+    def wake(self, part: Literal["weights", "kv_cache"]) -> None:
+        self._post(f"/wake_up?tags={part}")
+
+    def reload(self, version: Version) -> None:
+        """From the files that were stored for the version."""
+        self.call_workers("grpo_reload", version=str(version))
+
+    def restart(self, version: Version) -> None:
+        """Returns when a new server has loaded the version's files, and is paused."""
+        self._post(f"{RESTART}/{version}")
+        deadline = Deadline(f"{self.name} to restart")
+        while not self._connection.closed:
+            with contextlib.suppress(Unreachable):  # as the old server is, from that request on
+                return self.pause()
+            deadline.check(pause=0.1)
 
     def call_workers(self, method: str, **arguments: Any) -> list[Any]:
         """Call a method of `WorkerExtension` on each of the replica's workers."""

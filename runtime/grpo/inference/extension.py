@@ -15,8 +15,11 @@ class WorkerExtension:
     def grpo_fingerprints(self) -> dict[str, list[int]]:
         return proof.fingerprints(checkpoint_views(self.get_model()))
 
-    def grpo_share_weights(self) -> dict[str, Any]:
+    def grpo_share_weights(self) -> str:
         return shared.export(checkpoint_views(self.get_model()))
+
+    def grpo_take_weights(self, handles: str, aliases: dict[str, str]) -> None:
+        shared.fill(checkpoint_views(self.get_model()), shared.mapped(handles), aliases)
 
     def grpo_reload(self: Any, version: str) -> None:
         self.reload_weights(weights_iterator=checkpoint.read(version))

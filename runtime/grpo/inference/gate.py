@@ -1,9 +1,14 @@
 """ASGI middleware in front of either engine; vLLM loads it through `--middleware`."""
 
+import re
+
+from starlette.background import BackgroundTask
 from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from grpo.inference.client import ATTEMPT_HEADER, FILES, GENERATE
+from grpo.inference.client import ATTEMPT_HEADER, FILES, GENERATE, RESTART
+from grpo.inference.server import ask_for_restart
 from grpo.inference.store import store_file
 from grpo.plan import Role, Variable
 from grpo.serving import OPEN_PATHS, TokenGuard, refusal
@@ -18,7 +23,7 @@ class Gate:
         self._app = app
         self._guard = TokenGuard(self._admit, variable(Variable.TOKEN))
         self._attempt = 0
-        self._open = False
+        self._open = self._ending = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._guard(scope, receive, send)
@@ -27,13 +32,18 @@ class Gate:
         app = self._app
         if scope["type"] == "http" and scope["path"] not in OPEN_PATHS:
             attempt = Headers(scope=scope).get(ATTEMPT_HEADER, "")
-            if attempt.isdecimal() and int(attempt) < self._attempt:
+            if self._ending:
+                app = refusal(503, "this replica is restarting")
+            elif attempt.isdecimal() and int(attempt) < self._attempt:
                 app = refusal(409, f"attempt {attempt} is over; this replica is at attempt {self._attempt}")
             elif attempt.isdecimal():
                 self._attempt = int(attempt)
                 # The trainer resumes a replica only after it has proved its weights.
                 self._open |= scope["path"] == "/resume"
-                app = store_file if scope["path"].startswith(FILES) else app
+                if scope["path"].startswith(FILES):
+                    app = store_file
+                elif found := re.fullmatch(rf"{RESTART}/(\d+\.\d+)", scope["path"]):
+                    self._ending, app = True, Response(background=BackgroundTask(ask_for_restart, found[1]))
             elif scope["path"] == GENERATE and not self._open:
                 app = refusal(503, "this replica has not been given the policy's weights yet")
         with idleness.working(int(scope.get("path") == GENERATE)):

@@ -1,10 +1,15 @@
 """The inference role: start an engine, and tell the rollout API where it is for as long as it is up."""
 
+import contextlib
 import logging
+import socket
+from collections.abc import Callable
 
 from grpo.connection import Connection, Unreachable
 from grpo.errors import RunError
 from grpo.inference import vllm_engine
+from grpo.inference.client import ReplicaControl
+from grpo.inference.server import Server, restart_file
 from grpo.plan import Role
 from grpo.pretrained import Pretrained, locate_model
 from grpo.rollout.client import RolloutClient
@@ -13,38 +18,53 @@ from grpo.serving import serve_in_background
 from grpo.settings import Settings
 from grpo.waiting import Deadline
 
+Start = Callable[[Settings, Pretrained, int, socket.socket, str | None], Server]
+
 log = logging.getLogger(__name__)
 
 
 def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> None:
-    (_run_vllm if settings.plan.engine == "vllm" else _run_transformers)(settings, rollout, heartbeat)
+    if settings.plan.engine == "vllm":
+        return _run_server("vLLM", vllm_engine.start, settings, rollout, heartbeat)
+    from grpo.inference import transformers_engine
 
-
-def _run_transformers(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> None:
-    from grpo.inference.transformers_engine import Engine, create_app
-
+    if settings.spec.weight_sync.restart:
+        return _run_server("the transformers engine", transformers_engine.start, settings, rollout, heartbeat)
     model, _ = _wait_for_model(settings, rollout)
-    engine = Engine(model, settings.plan.dtype, on_gpu=settings.plan.trainer_gpus > 0)
+    engine = transformers_engine.Engine(model, settings.plan.dtype, on_gpu=settings.plan.trainer_gpus > 0)
     listener = settings.listen(Role.INFERENCE)
-    serve_in_background(create_app(engine), listener)
+    serve_in_background(transformers_engine.create_app(engine), listener)
     _announce(settings.url(listener.getsockname()[1]), heartbeat)
     engine.run()
 
 
-def _run_vllm(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> None:
+def _run_server(
+    name: str, start: Start, settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat
+) -> None:
     with settings.reserve(Role.INFERENCE) as address:
-        server = vllm_engine.start(settings, *_wait_for_model(settings, rollout), address)
-        url = settings.url(address.getsockname()[1])
-        connection, deadline = Connection("vLLM", url, settings.token), Deadline("vLLM to start")
-        while server.poll() is None:
-            try:
-                connection.call("GET", "/health", timeout=2)
-            except Unreachable:
-                deadline.check(pause=0.5)
-            else:
+        url, version = settings.url(address.getsockname()[1]), None
+        model, max_model_len = _wait_for_model(settings, rollout)
+        while True:
+            restart_file().unlink(missing_ok=True)
+            server = start(settings, model, max_model_len, address, version)
+            if _comes_up(server, Connection(name, url, settings.token)):
+                if settings.spec.weight_sync.sleep:  # the trainer waits for the room to load in
+                    ReplicaControl(url, settings.token, attempt=0).sleep()
                 _announce(url, heartbeat)
-                server.wait()
-    raise RunError(f"vLLM ended with code {server.returncode}: {server.cause()}")
+            if not (version := server.wait_for_restart()):
+                raise RunError(f"{name} ended with code {server.returncode}: {server.cause()}")
+            log.info("restarting %s with version %s", name, version)
+            server.end()
+
+
+def _comes_up(server: Server, connection: Connection) -> bool:
+    deadline = Deadline(f"{connection.name} to start")
+    while server.poll() is None:
+        with contextlib.suppress(Unreachable):
+            connection.call("GET", "/health", timeout=2)
+            return True
+        deadline.check(pause=0.5)
+    return False
 
 
 def _wait_for_model(settings: Settings, rollout: RolloutClient) -> tuple[Pretrained, int]:

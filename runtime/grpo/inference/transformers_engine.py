@@ -2,7 +2,10 @@
 
 import asyncio
 import itertools
+import os
 import queue
+import socket
+import sys
 import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
@@ -11,16 +14,21 @@ from typing import Annotated, Any, NamedTuple, NoReturn
 import torch
 from fastapi import Body, FastAPI, HTTPException
 from pydantic import BaseModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
+from grpo import text_model
 from grpo.inference.client import GENERATE, Choice, Choices, Generation, Logprob, Logprobs, Span
 from grpo.inference.extension import WorkerExtension
 from grpo.inference.gate import Gate
 from grpo.inference.sampler import Draw, sample
+from grpo.inference.server import Server
+from grpo.plan import Role
 from grpo.pretrained import Pretrained
-from grpo.serving import new_app
+from grpo.serving import new_app, serve_in_background
+from grpo.settings import BACKLOG, Settings, bind, read_settings
 from grpo.sync import lora, proof
 from grpo.sync.gloo import GlooReceiver
+from grpo.telemetry import identify
 
 MAX_BATCH_TOKENS = 2**16
 """Prompts and completions of one batch together; it bounds the key-value cache."""
@@ -48,7 +56,7 @@ class Job(NamedTuple):
 
 class Engine(WorkerExtension, GlooReceiver):
     def __init__(self, source: Pretrained, dtype: str, on_gpu: bool) -> None:
-        self._model = AutoModelForCausalLM.from_pretrained(source.name, revision=source.revision, dtype=dtype)
+        self._model = text_model.load(source, dtype)
         self._model.to("cuda" if on_gpu else "cpu").requires_grad_(False)
         self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(source.name, revision=source.revision)
         configured = self._model.generation_config.eos_token_id
@@ -165,3 +173,28 @@ def create_app(engine: Engine) -> FastAPI:
             raise HTTPException(500, f"{type(error).__name__}: {error}") from error
 
     return app
+
+
+def start(
+    settings: Settings, model: Pretrained, max_model_len: int, address: socket.socket, version: str | None
+) -> Server:
+    """As a process of its own, which `weightSync.restart` needs."""
+    host, port = address.getsockname()[:2]
+    arguments = [model.name, model.revision or "", host, str(port), version or ""]
+    return Server([sys.executable, "-P", "-m", __name__, *arguments], dict(os.environ))
+
+
+def _serve(name: str, revision: str, host: str, port: str, version: str) -> NoReturn:
+    settings = read_settings()
+    identify(settings.run.metadata.name, Role.INFERENCE)
+    engine = Engine(Pretrained(name, revision or None), settings.plan.dtype, settings.plan.trainer_gpus > 0)
+    if version:
+        engine.grpo_reload(version)
+    listener = bind(host, int(port))
+    listener.listen(BACKLOG)
+    serve_in_background(create_app(engine), listener)
+    engine.run()
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])

@@ -2,43 +2,19 @@
 
 import json
 import os
-import re
+import shutil
 import socket
-import subprocess
 import sys
-import threading
-from collections import deque
 
+from grpo.inference.server import Server
 from grpo.memory import Shape, cache_bytes, sequences_in_flight
-from grpo.pretrained import Pretrained
+from grpo.pretrained import POLICY, Pretrained, needs_conversion, read_config
 from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
+from grpo.sync.checkpoint import folder_of
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of adapter slot that vLLM offers."""
-
-
-class Server(subprocess.Popen[str]):
-    """Passes vLLM's output on, and remembers why it failed: its last line only points further up."""
-
-    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
-        super().__init__(
-            command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-        )
-        self._errors: deque[str] = deque(maxlen=20)
-        self._relay = threading.Thread(target=self._pass_on, daemon=True)
-        self._relay.start()
-
-    def cause(self) -> str:
-        self._relay.join(timeout=5)
-        causes = [each for each in self._errors if not re.search(r"See (root cause|stack trace)", each)]
-        return causes[-1] if causes else "it gave no reason"
-
-    def _pass_on(self) -> None:
-        for line in self.stdout or ():
-            sys.stderr.write(line)
-            if found := re.search(r"\b(\w+Error|error): .+", line):
-                self._errors.append(found[0])
 
 
 def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str, object]:
@@ -60,9 +36,10 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
         "--worker-extension-cls": "grpo.inference.extension.WorkerExtension",
     }
     if inference.data_parallel > 1:
-        chosen["--api-server-count"] = (
-            1  # vLLM would start one for each copy, and the gate's state is a process's
-        )
+        # vLLM would start one for each copy, and the gate's state is a process's.
+        chosen["--api-server-count"] = 1
+    if settings.spec.weight_sync.sleep:
+        chosen["--enable-sleep-mode"] = True
     if settings.plan.sync_mode == "nccl":
         chosen["--weight-transfer-config"] = json.dumps({"backend": "nccl"})
     if settings.plan.sync_mode == "lora" and (lora := settings.spec.training.lora):
@@ -80,19 +57,43 @@ def memory_flags_beside_trainer(
 ) -> dict[str, object]:
     """A fixed cache size spares vLLM from measuring free memory, which the trainer changes as both start."""
     import torch
-    from transformers import AutoConfig
 
-    config = AutoConfig.from_pretrained(model.name, revision=model.revision).get_text_config()
+    config = read_config(model, POLICY).get_text_config()
     gpu_bytes = torch.cuda.get_device_properties(0).total_memory
-    width = getattr(torch, settings.plan.dtype).itemsize
-    size = cache_bytes(Shape.of(config), sequences_in_flight(settings.spec), max_model_len, gpu_bytes, width)
+    sequences = sequences_in_flight(settings.spec)
+    size = cache_bytes(Shape.of(config), sequences, max_model_len, gpu_bytes, settings.plan.width)
     # With a fixed size, the utilization is only the share that must be free at the start.
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
 
 
-def start(settings: Settings, model: Pretrained, max_model_len: int, address: socket.socket) -> Server:
+def own_folder(settings: Settings, model: Pretrained, version: str | None) -> tuple[Pretrained, bool]:
+    """The text model in a folder whose path never changes, since that is a key of vLLM's compile cache.
+
+    Also returns whether it holds weights. Only in `lora` mode does the first sync not bring them all.
+    """
+    from grpo import text_model
+
+    folder = settings.state.absolute() / "model"
+    shutil.rmtree(folder, ignore_errors=True)
+    text_model.describe(model, folder)
+    if version:
+        for file in folder_of(version).absolute().glob("*.safetensors"):
+            (folder / file.name).symlink_to(file)
+    elif settings.plan.sync_mode == "lora":
+        text_model.load(model, settings.plan.dtype).save_pretrained(folder)
+    return Pretrained(str(folder), None), any(folder.glob("*.safetensors"))
+
+
+def start(
+    settings: Settings, model: Pretrained, max_model_len: int, address: socket.socket, version: str | None
+) -> Server:
+    """With the files that were stored for `version`, if that is given."""
     host, port = address.getsockname()[:2]
-    chosen = {"--host": host, "--port": port} | flags(settings, model, max_model_len)
+    chosen: dict[str, object] = {"--host": host, "--port": port}
+    if settings.spec.weight_sync.restart or needs_conversion(read_config(model, POLICY)):
+        model, has_weights = own_folder(settings, model, version)
+        chosen["--load-format"] = None if has_weights else "dummy"
+    chosen |= flags(settings, model, max_model_len)
     if settings.plan.shares_gpu and settings.spec.inference.gpu_memory_utilization is None:
         chosen |= memory_flags_beside_trainer(settings, model, max_model_len)
     arguments = [

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from fastapi import FastAPI, HTTPException
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from grpo import text_model
 from grpo.errors import FatalError
 from grpo.plan import Role
 from grpo.pretrained import Pretrained, locate, locate_model
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 class Reference:
     def __init__(self, source: Pretrained, device: torch.device, dtype: torch.dtype, max_tokens: int) -> None:
-        model = AutoModelForCausalLM.from_pretrained(source.name, revision=source.revision, dtype=dtype)
+        model = text_model.load(source, dtype)
         self._policy = Policy(model.to(device), Ranks(device), dtype)
         self._device, self._max_tokens = device, max_tokens
 

@@ -155,6 +155,11 @@ def _content_rules() -> Iterator[Rule]:
         "must be at most training.promptsPerStep",
         "algorithm.miniBatches",
     )
+    yield _rule(
+        f"!{_value('weightSync.sleep')} || {_value('training.maxStaleness', default=0)} == 0",
+        "must be 0 with weightSync.sleep",
+        "training.maxStaleness",
+    )
 
 
 def _layout_rules() -> Iterator[Rule]:
@@ -192,6 +197,17 @@ def _layout_rules() -> Iterator[Rule]:
             "shared needs inference on the trainer's GPU",
         ),
         ("weightSync.mode", f"{mode} == 'nccl' && {shares}", "NCCL cannot join two processes on one GPU"),
+        (
+            "weightSync.sleep",
+            f"{_value('weightSync.sleep')} && "
+            f"!({shares} && {mode} in ['auto', 'shared'] && {engine} != 'transformers')",
+            "needs vLLM and the shared mode",
+        ),
+        (
+            "weightSync.restart",
+            f"{_value('weightSync.restart')} && {mode} != 'checkpoint'",
+            "needs the checkpoint mode",
+        ),
     ]
     for field, fault, message in faults:
         yield _rule(f"!({fault})", message, field)

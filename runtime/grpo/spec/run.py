@@ -110,6 +110,10 @@ class WeightSync(Section):
     mode: Literal["auto", "shared", "nccl", "lora", "checkpoint"] = "auto"
     """`auto` is `shared` when inference shares the trainer's GPU, and otherwise `nccl` (gloo on CPUs).
     `lora` implies `training.lora`."""
+    sleep: bool = False
+    """In `shared` mode, vLLM gives its memory up while the trainer works. It implies `maxStaleness: 0`."""
+    restart: bool = False
+    """In `checkpoint` mode, the server starts anew from each version's files, instead of reloading them."""
 
 
 class CheckSync(Section):
@@ -197,6 +201,14 @@ class RunSpec(ClusterFields):
             self.training.lora = self.training.lora or Lora()
         if self.training.lora and "learning_rate" not in self.training.model_fields_set:
             self.training.learning_rate = 1e-5
+        return self
+
+    @model_validator(mode="after")
+    def _no_sampling_while_asleep(self) -> Self:
+        if self.weight_sync.sleep:
+            if self.training.max_staleness and "max_staleness" in self.training.model_fields_set:
+                raise ValueError("spec.training.maxStaleness: must be 0 with spec.weightSync.sleep")
+            self.training.max_staleness = 0
         return self
 
     @field_validator("environments")

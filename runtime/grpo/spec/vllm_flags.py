@@ -12,6 +12,7 @@ OWNED = {
     "-dp": "set inference.dataParallel",
     "--gpu-memory-utilization": "set inference.gpuMemoryUtilization",
     "--kv-cache-memory-bytes": "set inference.gpuMemoryUtilization",
+    "--enable-sleep-mode": "set weightSync.sleep",
     "--pipeline-parallel-size": "pipeline parallelism is not supported",
     "-pp": "pipeline parallelism is not supported",
     **dict.fromkeys(

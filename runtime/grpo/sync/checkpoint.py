@@ -1,6 +1,6 @@
 """`checkpoint`: the weights go to the replica as safetensors files, which it then loads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from safetensors.torch import load_file, save
@@ -9,10 +9,7 @@ from torch import Tensor
 from grpo.plan import Variable
 from grpo.rollout.messages import Version
 from grpo.settings import variable
-from grpo.sync.link import Link
-
-SHARD_BYTES = 2**28
-"""A file is made in memory and sent before the next, so this bounds what a sync needs."""
+from grpo.sync.link import Link, in_buckets
 
 
 def folder_of(version: str) -> Path:
@@ -27,19 +24,15 @@ def read(version: str) -> Iterator[tuple[str, Tensor]]:
 
 class CheckpointLink(Link):
     def prepare(self, version: Version) -> None:
-        for index, shard in enumerate(_shards(self.weights.tensors)):
-            self.replica.store(version, f"shard_{index}.safetensors", save(shard), keep=1)
+        for index, bucket in enumerate(in_buckets(self.weights.tensors)):
+            self.replica.store(version, f"shard_{index}.safetensors", save(bucket), keep=1)
 
     def send(self, version: Version) -> None:
-        self.replica.call_workers("grpo_reload", version=str(version))
+        self.replica.reload(version)
 
 
-def _shards(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
-    shard: dict[str, Tensor] = {}
-    for name, tensor in tensors.items():
-        shard[name] = tensor.cpu()
-        if sum(each.nbytes for each in shard.values()) >= SHARD_BYTES:
-            yield shard
-            shard = {}
-    if shard:
-        yield shard
+class RestartLink(CheckpointLink):
+    """`weightSync.restart`. Requests in flight fail, and their tasks are leased anew."""
+
+    def send(self, version: Version) -> None:
+        self.replica.restart(version)

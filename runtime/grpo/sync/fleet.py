@@ -13,13 +13,13 @@ from grpo.inference.client import Generation, ReplicaControl
 from grpo.rollout.client import RolloutClient
 from grpo.rollout.heartbeat import Heartbeat
 from grpo.rollout.messages import Completion, Peer, Version
-from grpo.settings import Settings
+from grpo.settings import Settings, own_host
 from grpo.sync import proof
-from grpo.sync.checkpoint import CheckpointLink
+from grpo.sync.checkpoint import CheckpointLink, RestartLink
 from grpo.sync.gloo import GlooLink
 from grpo.sync.link import Link, Weights
 from grpo.sync.lora import LoraLink
-from grpo.sync.shared import SharedLink
+from grpo.sync.shared import SharedLink, SleepingLink
 from grpo.telemetry import OURS
 from grpo.waiting import Deadline
 
@@ -59,6 +59,8 @@ class Fleet:
         self._published: tuple[Version, list[str]] | None = None
         self._fingerprints: proof.Fingerprints = {}
         self._changed: dict[Version, int] = {}
+        self.pause_seconds = 0.0
+        """The longest that a replica stood still for the last sync."""
 
     def sync(self, version: Version, at_least: int = 1) -> float:
         """Sync the replicas that lack `version`, which must be the trainer's present weights.
@@ -80,6 +82,12 @@ class Fleet:
             self._rollout.publish(version, holders)
             self._published = (version, holders)
         return seconds
+
+    def make_room(self) -> None:
+        """Before the trainer works. With `weightSync.sleep`, the replica then sleeps until its next sync."""
+        if self._settings.spec.weight_sync.sleep:
+            for member in self._members.values():
+                self._heartbeat.attend(member.peer.url, member.control.sleep)
 
     def changed_tensors(self, version: Version) -> int | None:
         """How many of the served tensors differ from those of the version before, if both have been synced."""
@@ -112,7 +120,7 @@ class Fleet:
             self._changed = {
                 version: sum(self._fingerprints.get(name) != each for name, each in expected.items())
             }
-            self._fingerprints = expected
+            self._fingerprints, self.pause_seconds = expected, 0.0
         for member in behind:
             try:
                 self._heartbeat.attend(
@@ -135,19 +143,19 @@ class Fleet:
         replica = member.control
         link = member.link = member.link or self._connect(replica)
         mode, started = self._settings.plan.sync_mode, time.monotonic()
+        size, paused_at = self._settings.plan.width * sum(count for _, count in expected.values()), None
         for _ in range(2):
             link.prepare(version)
+            paused_at = paused_at or time.monotonic()
             replica.pause()
             link.send(version)
-            _bytes.labels(mode).inc(
-                sum(size for _, size in expected.values())
-                * (2 if self._settings.plan.dtype == "bfloat16" else 4)
-            )
+            _bytes.labels(mode).inc(size)
             mismatch = proof.first_mismatch(
                 expected, self._weights.aliases, replica.call_workers(link.proof_method)
             )
             if not mismatch:
-                replica.resume(version)
+                link.resume(version)
+                self.pause_seconds = max(self.pause_seconds, time.monotonic() - paused_at)
                 member.version = version
                 _seconds.labels(mode).observe(time.monotonic() - started)
                 _versions.labels(member.peer.url).set(version.step)
@@ -158,14 +166,15 @@ class Fleet:
 
     def _connect(self, replica: ReplicaControl) -> Link:
         plan, inference = self._settings.plan, self._settings.spec.inference
+        options = self._settings.spec.weight_sync
         if plan.sync_mode == "shared":
-            return SharedLink(replica, self._weights)
+            return (SleepingLink if options.sleep else SharedLink)(replica, self._weights)
         if plan.sync_mode == "checkpoint":
-            return CheckpointLink(replica, self._weights)
+            return (RestartLink if options.restart else CheckpointLink)(replica, self._weights)
         if plan.sync_mode == "lora":
             return LoraLink(replica, self._weights, self._settings.spec)
         if plan.engine == "transformers":
             return GlooLink(replica, self._weights)
         from grpo.sync.nccl import NcclLink  # it needs vLLM
 
-        return NcclLink(replica, self._weights, inference.gpus * inference.data_parallel)
+        return NcclLink(replica, self._weights, inference.gpus * inference.data_parallel, own_host())

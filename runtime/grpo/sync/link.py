@@ -1,7 +1,7 @@
 """What every mode has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,9 @@ from grpo.inference.client import CONTROL_SECONDS, ReplicaControl
 from grpo.rollout.messages import Version
 from grpo.waiting import in_thread
 
+BUCKET_BYTES = 2**28
+"""A bucket is sent before the next is made, so this bounds the memory that a sync needs."""
+
 
 @dataclass(frozen=True)
 class Weights:
@@ -21,6 +24,8 @@ class Weights:
     tensors: Mapping[str, torch.Tensor]
     aliases: dict[str, str]
     """Further names of tied tensors."""
+    adopt: Callable[[Mapping[str, torch.Tensor]], None] | None = None
+    """Has the trainer compute with these tensors instead of a copy of its own, if it can."""
 
 
 class Link(ABC):
@@ -38,6 +43,22 @@ class Link(ABC):
     @abstractmethod
     def send(self, version: Version) -> None:
         """Bring the paused replica's weights up to date."""
+
+    def resume(self, version: Version) -> None:
+        """The replica has proved its weights."""
+        self.replica.resume(version)
+
+
+def in_buckets(tensors: Mapping[str, torch.Tensor]) -> Iterator[dict[str, torch.Tensor]]:
+    bucket: dict[str, torch.Tensor] = {}
+    size = 0
+    for name, tensor in tensors.items():
+        bucket[name], size = tensor, size + tensor.nbytes
+        if size >= BUCKET_BYTES:
+            yield bucket
+            bucket, size = {}, 0
+    if bucket:
+        yield bucket
 
 
 def together(what: str, *calls: Callable[[], Any], seconds: float = CONTROL_SECONDS) -> list[Any]:

@@ -1,37 +1,65 @@
-"""`shared`: the replica's weights are mapped into the trainer by CUDA IPC, and a sync is a copy on the GPU."""
+"""`shared`: one process maps the other's tensors by CUDA IPC, and a sync is a copy on the GPU."""
 
 import base64
-import pickle
+import io
 from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 from torch.multiprocessing.reductions import rebuild_cuda_tensor, reduce_tensor
 
 from grpo.inference.client import ReplicaControl
 from grpo.rollout.messages import Version
-from grpo.sync.link import Link, Weights
+from grpo.sync.link import Link, Weights, in_buckets
 
 
-def export(views: Mapping[str, torch.Tensor]) -> dict[str, str]:
-    """The replica's end."""
-    return {
-        name: base64.b64encode(pickle.dumps(reduce_tensor(view)[1])).decode() for name, view in views.items()
-    }
+def export(tensors: Mapping[str, Tensor]) -> str:
+    torch.save({name: reduce_tensor(each)[1] for name, each in tensors.items()}, handles := io.BytesIO())
+    return base64.b64encode(handles.getvalue()).decode()
+
+
+def mapped(handles: str) -> dict[str, Tensor]:
+    """The tensors that another process has exported. Unlike a pickle, the handles cannot run code."""
+    found = torch.load(io.BytesIO(base64.b64decode(handles)), weights_only=True)
+    return {name: rebuild_cuda_tensor(*arguments) for name, arguments in found.items()}
+
+
+def fill(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor], aliases: Mapping[str, str]) -> None:
+    """A tensor that only one side has is left for the proof to name."""
+    for name, target in targets.items():
+        if (source := sources.get(aliases.get(name, name))) is not None:
+            target[: len(source)].copy_(source)
+            if len(target) > len(source):  # vLLM pads the vocabulary
+                target[len(source) :].zero_()
+    torch.cuda.synchronize()
 
 
 class SharedLink(Link):
+    """The trainer maps the replica's weights, once."""
+
     def __init__(self, replica: ReplicaControl, weights: Weights) -> None:
         super().__init__(replica, weights)
         [handles] = replica.call_workers("grpo_share_weights")
-        targets = [
-            (weights.aliases.get(name, name), rebuild_cuda_tensor(*pickle.loads(base64.b64decode(handle))))
-            for name, handle in handles.items()
-        ]
-        known = set(weights.tensors)  # a tensor that only one side has is left for the proof to name
-        self._targets = [(name, target) for name, target in targets if name in known]
+        self._targets = mapped(handles)
+        if weights.adopt:
+            weights.adopt(self._targets)
 
     def send(self, version: Version) -> None:
-        for name, target in self._targets:
-            source = self.weights.tensors[name]
-            target[: len(source)].copy_(source)  # vLLM pads the vocabulary
-        torch.cuda.synchronize()
+        fill(self._targets, self.weights.tensors, self.weights.aliases)
+
+
+class SleepingLink(Link):
+    """`weightSync.sleep`. Memory that can sleep cannot be exported, so the replica maps the trainer's instead."""
+
+    def send(self, version: Version) -> None:
+        self.replica.wake("weights")
+        for bucket in in_buckets(self.weights.tensors):
+            self.replica.call_workers(
+                "grpo_take_weights", handles=export(bucket), aliases=self.weights.aliases
+            )
+            torch.cuda.ipc_collect()
+
+    def resume(self, version: Version) -> None:
+        self.replica.label(version)  # vLLM goes on generating as soon as it is wholly awake
+        self.replica.wake("kv_cache")
+        self.replica.resume(version)

@@ -7,6 +7,7 @@ from torch import Tensor
 from transformers import AutoTokenizer
 
 from grpo.outputs import Outputs
+from grpo.plan import Plan
 from grpo.pretrained import Pretrained
 from grpo.sync.link import Weights
 from grpo.sync.lora import PREFIX
@@ -17,9 +18,11 @@ from grpo.trainer.served import Form
 
 class _Computed(Mapping[str, Tensor]):
     def __init__(self, names: list[str], compute: Callable[[str], Tensor]) -> None:
-        self._names, self._compute = names, compute
+        self._names, self._compute = dict.fromkeys(names), compute
 
     def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise KeyError(name)
         return self._compute(name)
 
     def __iter__(self) -> Iterator[str]:
@@ -38,6 +41,15 @@ def weights_of(crew: Crew, form: Form) -> Weights:
     tensors = _Computed(list(learner.served.names(form)), lambda name: crew.call(_tensor, form, name))
     live = not learner.ranks.sharded and learner.adapter is None  # then they are the model's own
     return Weights(dict(tensors) if live else tensors, learner.served.aliases if form == "merged" else {})
+
+
+def weights_to_sync(crew: Crew, layout: Plan) -> Weights:
+    if not layout.one_copy:
+        return weights_of(crew, "scaled" if layout.sync_mode == "lora" else "merged")
+    # The model's own tensors will be the replica's, so the new version exists only as the masters.
+    served, optimizer = crew.learner.served, crew.learner.optimizer
+    cast = _Computed(list(optimizer.masters), lambda name: optimizer.masters[name].to(served.dtype))
+    return Weights(cast, served.aliases, optimizer.adopt)
 
 
 def save_model(outputs: Outputs, folder: Path, crew: Crew, source: Pretrained) -> None:

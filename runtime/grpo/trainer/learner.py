@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM
 
+from grpo import text_model
 from grpo.plan import Plan
 from grpo.pretrained import Pretrained
 from grpo.rollout.messages import Group
@@ -43,7 +43,7 @@ class Learner:
 
         # Frozen weights need no fp32 master; peft makes the adapter's fp32 whatever the model's are.
         stored = dtype if lora else "auto" if ranks.sharded else torch.float32
-        model = AutoModelForCausalLM.from_pretrained(source.name, revision=source.revision, dtype=stored)
+        model = text_model.load(source, stored)
         self._parameters: int = model.num_parameters()
         self.served = Served(model, dtype, ranks)
         self.adapter: Adapter | None = None
@@ -66,9 +66,11 @@ class Learner:
             self.policy.recompute_layers()
         if compiled:
             self._warm_up()
+        self._make_room()
 
     def learn(self, groups: Sequence[Group], step: int) -> dict[str, Any]:
         algorithm = self._spec.algorithm
+        self.optimizer.hold_gradients()
         parts: list[Iterable[Pack]] = [self._packs(part) for part in mini_batches(groups, self._spec)]
         if (updates := algorithm.epochs * len(parts)) > 1:
             parts = [[self._before_updates(batch, groups) for batch in part] for part in parts]
@@ -83,6 +85,7 @@ class Learner:
             norms.append(self.optimizer.step(rate))
         self.updating = False
         free, total = torch.cuda.mem_get_info() if self.ranks.device.type == "cuda" else (0, 0)
+        self._make_room()
         flops = (4 if self.adapter else 6) * self._parameters * int(sum(each["tokens"] for each in sums))
         more = {"learning_rate": rate, "flops": flops, "gpu_memory_bytes": total - free or None}
         return _metrics(sums, norms, bool(algorithm.kl_coef)) | more
@@ -97,6 +100,10 @@ class Learner:
 
     def restore(self, folder: Path, weights_only: bool) -> None:
         shards.read(folder, self.optimizer, self.ranks, weights_only)
+
+    def _make_room(self) -> None:
+        if self._spec.weight_sync.sleep:
+            self.optimizer.release_gradients()
 
     def _packs(self, episodes: list[Episode]) -> Iterable[Pack]:
         # Most samples without an advantage have no gradient. One goes through regardless, for `logprob_diff`.

@@ -127,6 +127,7 @@ class Trainer:
         collected_at = time.monotonic()
         if self._scorer:
             self._scorer.add_missing_references(batch.groups)
+        self._fleet.make_room()
         learned = self._crew.call(Learner.learn, batch.groups, self._step + 1)
         self._skipped_steps = self._skipped_steps + 1 if learned["skipped_updates"] else 0
         self._step += 1
@@ -141,6 +142,7 @@ class Trainer:
             started_at, self._step_ended_at = self._step_ended_at, time.monotonic()
             timings["step_seconds"] = self._step_ended_at - started_at
             metrics = batch_metrics(self._step, batch) | learned | timings
+            metrics["pause_seconds"] = self._fleet.pause_seconds
             metrics["changed_tensors"] = self._fleet.changed_tensors(self._version)
             self._journal.add_step(metrics, batch.groups)
         self._tell(metrics)

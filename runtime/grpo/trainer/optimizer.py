@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -40,15 +40,16 @@ class Optimizer:
         """This rank's shards. After writing to them, call `refresh`."""
         self.updates = 0
         self._copies: list[Tensor] = []
+        self._borrows = False
         for name, parameter in self._parameters.items():
             master = self.masters[name] = ranks.local(parameter)
             if ranks.sharded:
                 continue  # FSDP casts them, and sums their gradients in fp32
-            master.grad = torch.zeros_like(master)
             parameter.register_post_accumulate_grad_hook(functools.partial(_accumulate, master))
             if dtype != torch.float32:
                 parameter.data = master.to(dtype)
                 self._copies.append(parameter.data)
+        self.hold_gradients()
         kind = AdamW8bit if training.optimizer == "adamw_8bit" else AdamW
         self._adamw = kind(list(self.masters.values()), training.weight_decay)
 
@@ -66,9 +67,30 @@ class Optimizer:
             torch.nn.utils.clip_grads_with_norm_(masters, self._max_grad_norm, norm, foreach=True)
             self._adamw.step(rate)
             self.updates += 1
-            self.refresh()
+            if not self._borrows:
+                self.refresh()
         self.zero_grad()
         return value
+
+    def adopt(self, served: Mapping[str, Tensor]) -> None:
+        """Compute with a replica's tensors. A step then leaves them alone: only a sync may change them."""
+        if served.keys() >= self.masters.keys():  # if not, the proof names what is missing
+            self._copies, self._borrows = [], True
+            for name, parameter in self._parameters.items():
+                parameter.data = served[name][: len(parameter)]  # vLLM pads the vocabulary
+                self._copies.append(parameter.data)
+            torch.cuda.empty_cache()
+
+    def hold_gradients(self) -> None:
+        for master in self.masters.values():
+            if master.grad is None and not self._ranks.sharded:
+                master.grad = torch.zeros_like(master)
+
+    def release_gradients(self) -> None:
+        """Until `hold_gradients`, another process can have their memory, and that of the activations."""
+        for master in self.masters.values():
+            master.grad = None
+        torch.cuda.empty_cache()
 
     def zero_grad(self) -> None:
         if self._ranks.sharded:

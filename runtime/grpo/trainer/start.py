@@ -6,18 +6,18 @@ from grpo.rollout.heartbeat import Heartbeat
 from grpo.settings import Settings
 from grpo.sync.fleet import Fleet
 from grpo.trainer.crew import Crew, lead
-from grpo.trainer.export import weights_of
+from grpo.trainer.export import weights_to_sync
 from grpo.waiting import Deadline
 
 
 def start_crew(
     settings: Settings, source: Pretrained, rollout: RolloutClient, heartbeat: Heartbeat
 ) -> tuple[Crew, Fleet]:
-    if settings.plan.shares_gpu and settings.spec.inference.gpu_memory_utilization is not None:
-        # vLLM measures its share of the GPU as it starts, and would count the trainer's memory as its own.
+    spec = settings.spec
+    if spec.weight_sync.sleep or (settings.plan.shares_gpu and spec.inference.gpu_memory_utilization):
+        # vLLM needs the room until it sleeps, or measures its share and would count the trainer's as its own.
         deadline = Deadline("vLLM to start")
         while not rollout.roster().replicas:
             deadline.check(pause=0.5)
     crew = lead(settings, source, heartbeat)
-    weights = weights_of(crew, "scaled" if settings.plan.sync_mode == "lora" else "merged")
-    return crew, Fleet(settings, rollout, heartbeat, weights)
+    return crew, Fleet(settings, rollout, heartbeat, weights_to_sync(crew, settings.plan))

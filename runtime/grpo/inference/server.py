@@ -1,0 +1,69 @@
+"""An engine's server as a child process of the inference role, and its way to ask for a restart."""
+
+import contextlib
+import re
+import subprocess
+import sys
+import threading
+from collections import deque
+from pathlib import Path
+
+import psutil
+
+from grpo.outputs import write_atomically
+from grpo.plan import Variable
+from grpo.settings import variable
+
+END_SECONDS = 30
+
+
+def restart_file() -> Path:
+    return Path(variable(Variable.STATE)) / "restart"
+
+
+def ask_for_restart(version: str) -> None:
+    """In the server's process."""
+    write_atomically(restart_file(), version)
+
+
+class Server(subprocess.Popen[str]):
+    """Passes the output on, and remembers why it failed: vLLM's last line only points further up."""
+
+    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
+        super().__init__(
+            command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        )
+        self._errors: deque[str] = deque(maxlen=20)
+        self._relay = threading.Thread(target=self._pass_on, daemon=True)
+        self._relay.start()
+
+    def wait_for_restart(self) -> str | None:
+        """The version that it asks to restart with, or None if it ends."""
+        while not restart_file().exists():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.wait(0.1)
+                return None
+        return restart_file().read_text().strip()
+
+    def end(self) -> None:
+        """With all its workers, so that the GPU's memory is free."""
+        family = [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]
+        self.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(END_SECONDS)
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.wait()
+        psutil.wait_procs(family, timeout=END_SECONDS)
+
+    def cause(self) -> str:
+        self._relay.join(timeout=5)
+        causes = [each for each in self._errors if not re.search(r"See (root cause|stack trace)", each)]
+        return causes[-1] if causes else "it gave no reason"
+
+    def _pass_on(self) -> None:
+        for line in self.stdout or ():
+            sys.stderr.write(line)
+            if found := re.search(r"\b(\w+Error|error): .+", line):
+                self._errors.append(found[0])
