@@ -21,3 +21,7 @@ variants:
     model: {name: nvidia/Nemotron-Cascade-14B-Thinking}
     training: {gpus: 8}
     inference: {maxModelLen: 32768}
+  devstral-24b:
+    model: {name: mistralai/Devstral-Small-2-24B-Instruct-2512}
+    training: {gpus: 8}
+    inference: {maxModelLen: 16384}

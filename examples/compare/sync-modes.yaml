@@ -11,6 +11,6 @@ spec:
     rewards: [{function: "coin.py:coin_toss"}]
   training: {steps: 10, maxStaleness: 0, gpus: 1, optimizer: adamw_8bit, gradientCheckpointing: true}
 variants:
-  checkpoint: {weightSync: {mode: checkpoint}}
+  checkpoint: {weightSync: {mode: checkpoint, restart: true}}
   shared: {weightSync: {mode: shared}}
   lora: {weightSync: {mode: lora}}

@@ -4,15 +4,15 @@ import secrets
 import shutil
 import tempfile
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grpo.cli.options import File, Overrides
+from grpo.cli.options import File, Overrides, lock_output
 from grpo.outputs import Outputs
 from grpo.plan import Role, plan
 from grpo.pretrained import hide_torch
-from grpo.spec import GRPORun, RunSpec, SpecError, load_run
+from grpo.spec import GRPORun, RunSpec, load_run
 from grpo.spec.run import CheckSync
 
 if TYPE_CHECKING:
@@ -42,22 +42,26 @@ def check_sync(
     ] = None,
     overrides: Overrides = None,
     gpus: Gpus = None,
+    server: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Check this running vLLM instead. Its key is read from VLLM_API_KEY."
+        ),
+    ] = None,
 ) -> None:
     """Test the run's weight sync on this machine: change a layer, sync, and check each replica's logprobs."""
     resource = load_run(file, overrides or ())
     check = resource.spec.check_sync = resource.spec.check_sync or CheckSync()
     check.rounds = rounds or check.rounds
     folder = output or Path(tempfile.gettempdir()) / f"grpo-check-sync-{secrets.token_hex(8)}"
-    _launch(resource, file.parent, folder, gpus)
+    if server:
+        from grpo.cli.server import check_server
+
+        check_server(resource.spec, file.absolute().parent, server, folder, gpus)
+    else:
+        _launch(resource, file.parent, folder, gpus)
     if output is None:  # after a failure it stays, for the logs
         shutil.rmtree(folder)
-
-
-def lock_output(output: Path, name: str) -> IO[str]:
-    try:
-        return Outputs(output.absolute()).lock(name)
-    except OSError as error:
-        raise SpecError(f"--output: cannot write to {output}: {error.strerror}") from None
 
 
 def _launch(resource: GRPORun, base: Path, output: Path, gpus: str | None) -> None:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from grpo.cli.cluster import Context, Namespace
-from grpo.cli.local import Gpus, lock_output
-from grpo.cli.options import Overrides
+from grpo.cli.local import Gpus
+from grpo.cli.options import Overrides, lock_output
 from grpo.errors import RunError
 from grpo.spec import SpecError
 

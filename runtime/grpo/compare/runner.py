@@ -45,8 +45,10 @@ def run_all(
             row["seconds"] = run_one(runs[name], folder / name)
         except (RunError, SpecError) as error:
             row |= {"status": "Failed", "message": str(error)}
-        if (folder / name / "run.json").exists():
+        try:
             row |= read_results(folder / name).figures()
+        except (RunError, SpecError) as error:
+            row |= {"status": "Failed", "message": row["message"] or str(error)}
         if comparison.every_step_changes_weights and row["status"] == "Complete" and row["unchanged_steps"]:
             row |= {"status": "Failed", "message": f"step {row['unchanged_steps'][0]} changed no weight"}
         return row

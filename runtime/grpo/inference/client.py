@@ -141,8 +141,10 @@ class ReplicaPool:
 class ReplicaControl:
     """The trainer's hold on one replica. It also serves as vLLM's `VLLMWeightSyncClient`."""
 
+    kind = "replica"
+
     def __init__(self, url: str, token: str, attempt: int) -> None:
-        self.name = f"the replica at {url}"
+        self.url, self.name = url, f"the {self.kind} at {url}"
         self._connection = Connection(self.name, url, token, {ATTEMPT_HEADER: str(attempt)})
 
     def close(self) -> None:

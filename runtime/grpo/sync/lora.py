@@ -34,7 +34,7 @@ class LoraLink(Link):
         config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
         self._config = json.dumps(config).encode()
         self._keep = spec.adapters_kept
-        self._loaded: deque[Version] = deque()
+        self.loaded: deque[Version] = deque()
         self._folder = ""
 
     def prepare(self, version: Version) -> None:
@@ -43,12 +43,12 @@ class LoraLink(Link):
         self._folder = self.replica.store(version, "adapter_model.safetensors", save(tensors), self._keep)
 
     def send(self, version: Version) -> None:
-        if version in self._loaded:  # its proof failed
-            self.replica.unload_adapter(self._loaded.pop())
-        elif len(self._loaded) == self._keep:
-            self.replica.unload_adapter(self._loaded.popleft())
+        if version in self.loaded:  # its proof failed
+            self.replica.unload_adapter(self.loaded.pop())
+        elif len(self.loaded) == self._keep:
+            self.replica.unload_adapter(self.loaded.popleft())
         self.replica.load_adapter(version, self._folder)
-        self._loaded.append(version)
+        self.loaded.append(version)
 
 
 def newest_in_vllm(worker: Any) -> dict[str, Tensor]:

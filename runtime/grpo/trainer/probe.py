@@ -1,11 +1,13 @@
 """Samples a fixed prompt from each replica, for the trainer to compare the logprobs with its own."""
 
+from typing import Protocol
+
 import torch
 
 from grpo.connection import Unreachable
 from grpo.inference.client import Generation
+from grpo.rollout.messages import Completion, Version
 from grpo.spec import RunSpec
-from grpo.sync.fleet import Fleet
 from grpo.trainer.crew import Crew
 from grpo.trainer.episodes import episode_of
 from grpo.trainer.learner import Learner
@@ -17,8 +19,16 @@ PROMPT_TOKENS = 40
 MAX_TOKENS = 32
 
 
+class Samplers(Protocol):
+    """A run's `Fleet`, or a user's own server."""
+
+    def sync(self, version: Version, at_least: int = 1) -> float: ...
+
+    def sample_each(self, request: Generation) -> dict[str, list[Completion]]: ...
+
+
 class Probe:
-    def __init__(self, spec: RunSpec, crew: Crew, fleet: Fleet, max_model_len: int) -> None:
+    def __init__(self, spec: RunSpec, crew: Crew, fleet: Samplers, max_model_len: int) -> None:
         self._crew, self._fleet = crew, fleet
         tokens = min(spec.sampling.max_tokens, MAX_TOKENS)
         prompt = list(range(min(PROMPT_TOKENS, max_model_len - tokens)))

@@ -20,14 +20,16 @@ from grpo.errors import FatalError
 from grpo.outputs import SYNC_CHECK, Outputs
 from grpo.rollout.messages import Progress, Version
 from grpo.spec import RunSpec
-from grpo.sync.fleet import Fleet
 from grpo.trainer.crew import Crew
 from grpo.trainer.learner import Learner
 from grpo.trainer.packing import Episode
-from grpo.trainer.probe import Probe
+from grpo.trainer.probe import Probe, Samplers
 
 MARGIN = 3
 """A replica must be this many times nearer to the trainer's logprobs than to the unchanged ones."""
+
+_originals: dict[str, torch.Tensor] = {}
+"""This rank's shards of the layer that has noise on it."""
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ class Round:
 
 
 class SyncCheck:
-    def __init__(self, spec: RunSpec, crew: Crew, fleet: Fleet, attempt: int, max_model_len: int) -> None:
+    def __init__(self, spec: RunSpec, crew: Crew, fleet: Samplers, attempt: int, max_model_len: int) -> None:
         self._crew, self._fleet, self._attempt = crew, fleet, attempt
         self._replicas = spec.inference.replicas
         self._probe = Probe(spec, crew, fleet, max_model_len)
@@ -74,22 +76,30 @@ class SyncCheck:
 
     @contextmanager
     def _perturbed(self, layer: str, seed: int, fixed: list[Episode], wanted: float) -> Iterator[None]:
-        before, scale = self._probe.logprobs(fixed), 0.0
-        for doubling in range(-7, 7):
-            self._crew.call(_add_noise, self._layers[layer], 2.0**doubling - scale, seed)
-            scale = 2.0**doubling
-            if (self._probe.logprobs(fixed) - before).abs().mean() >= wanted:
-                break
-        yield
-        self._crew.call(_add_noise, self._layers[layer], -scale, seed)
+        before = self._probe.logprobs(fixed)
+        try:
+            for doubling in range(-7, 7):
+                self._crew.call(_set_noise, self._layers[layer], 2.0**doubling, seed)
+                if (self._probe.logprobs(fixed) - before).abs().mean() >= wanted:
+                    break
+            yield
+        finally:
+            self._crew.call(_remove_noise)
 
 
-def _add_noise(learner: Learner, sizes: dict[str, float], scale: float, seed: int) -> None:
-    """The same seed gives the same noise, so a negative scale takes it away again."""
+def _set_noise(learner: Learner, sizes: dict[str, float], scale: float, seed: int) -> None:
     torch.manual_seed(seed * learner.ranks.count + learner.ranks.rank)
     for name, size in sizes.items():
         master = learner.optimizer.masters[name]
-        master.add_(torch.randn_like(master), alpha=size * scale)
+        original = _originals.setdefault(name, master.clone())
+        torch.add(original, torch.randn_like(master), alpha=size * scale, out=master)
+    learner.optimizer.refresh()
+
+
+def _remove_noise(learner: Learner) -> None:
+    while _originals:
+        name, original = _originals.popitem()
+        learner.optimizer.masters[name].copy_(original)
     learner.optimizer.refresh()
 
 

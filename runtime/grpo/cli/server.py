@@ -1,0 +1,52 @@
+"""`grpo check-sync --server`: what can be refused before PyTorch loads, and what is shown."""
+
+import importlib.util
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+from pydantic import HttpUrl, ValidationError
+
+from grpo.cli import display
+from grpo.cli.options import lock_output
+from grpo.inference.stock import StockServer
+from grpo.local import machine
+from grpo.outputs import Outputs
+from grpo.pretrained import POLICY, locate_model, read_config
+from grpo.spec import RunSpec, SpecError
+
+
+def check_server(spec: RunSpec, base: Path, url: str, output: Path, gpus: str | None) -> None:
+    assert spec.check_sync
+    address, devices = _address(url), machine.choose_gpus(gpus)
+    mode = spec.weight_sync.mode.replace("auto", "nccl")
+    if mode == "shared" or spec.weight_sync.sleep or spec.weight_sync.restart:
+        raise SpecError(
+            "spec.weightSync: --server cannot share, sleep or restart; use nccl, lora or checkpoint"
+        )
+    if mode == "nccl" and not (devices and importlib.util.find_spec("vllm")):
+        raise SpecError("spec.weightSync.mode: nccl needs a GPU and vLLM here too; or use lora or checkpoint")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices[:1])
+    with lock_output(output, "run"), tempfile.TemporaryDirectory(dir=output.absolute()) as files:
+        Path(files).chmod(0o755)  # the server may run as another user
+        server = StockServer(address, os.environ.get("VLLM_API_KEY", ""), Path(files))
+        read_config(source := locate_model(spec, base, {}), POLICY)
+        meanwhile = "" if mode == "lora" else " Meanwhile it answers everyone with noisy weights."
+        display.tell(f"Checking the {mode} sync of {spec.model.name} on {server.name}.{meanwhile}")
+        from grpo.trainer import server_check
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the weights are put back
+        with display.progress_bar(spec.check_sync.rounds) as show:
+            message = server_check.run(spec, source, server, Outputs(output), show)
+    display.tell(message)
+
+
+def _address(url: str) -> str:
+    try:
+        parsed = HttpUrl(url if "://" in url else f"http://{url}")
+    except ValidationError as error:
+        raise SpecError(f"--server: {error.errors()[0]['msg']}") from None
+    if (parsed.path or "").strip("/") not in ("", "v1"):
+        raise SpecError(f"--server: must be the server's own address, without the path {parsed.path}")
+    return f"{parsed.scheme}://{parsed.host}:{parsed.port}"
