@@ -13,6 +13,10 @@ from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 
+def sums_of(model: torch.nn.Module) -> torch.Tensor:
+    return torch.stack([each.detach().sum(dtype=torch.float64) for each in model.parameters()]).cpu()
+
+
 class Meter(TrainerCallback):
     def __init__(self, file: Path) -> None:
         self._file, self._tokens, self._since = file, 0, 0.0
@@ -21,17 +25,18 @@ class Meter(TrainerCallback):
         self._tokens += sum(map(len, completion_ids))
         return workload.coin_toss(completions)
 
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self._since = time.monotonic()
+    def on_train_begin(self, *_: Any, model: torch.nn.Module, **__: Any) -> None:
+        self._sums, self._since = sums_of(model), time.monotonic()
 
-    def on_step_end(self, *_: Any, **__: Any) -> None:
+    def on_step_end(self, *_: Any, model: torch.nn.Module, **__: Any) -> None:
         torch.cuda.synchronize()
-        now = time.monotonic()
+        row = {"completion_tokens": self._tokens, "step_seconds": time.monotonic() - self._since}
+        sums = sums_of(model)  # between two steps, so in the time of neither
+        row["changed_tensors"] = int((sums != self._sums).sum())
+        row["skipped_updates"] = int(not sums.isfinite().all())
         with self._file.open("a") as file:
-            print(
-                json.dumps({"completion_tokens": self._tokens, "step_seconds": now - self._since}), file=file
-            )
-        self._tokens, self._since = 0, now
+            print(json.dumps(row), file=file)
+        self._tokens, self._sums, self._since = 0, sums, time.monotonic()
 
 
 def main(model: str, data: str, steps: str, folder: str) -> None:

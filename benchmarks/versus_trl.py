@@ -1,26 +1,47 @@
-"""Trains workload W1 with `grpo run` and then with TRL on this machine's first GPU, and compares their speed.
+"""Trains workload W1 on this machine's first GPU, in each of several ways and with TRL, and compares their speed.
 
-It needs the `vllm` extra, `trl` and `datasets`. docs/performance.md has the method and the figures.
+It needs the `vllm` extra and `trl`. docs/performance.md has the method and the figures.
 """
 
 import argparse
 import hashlib
 import importlib.metadata
 import json
-import statistics
-import subprocess
+import os
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import workload
+from gpu_meter import COLD_STEPS, ask_gpu, measure
 
 HERE = Path(__file__).parent.absolute()
-COLD_STEPS = 2
+PEER = "trl"
+CACHES = ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
-def our_command(args: argparse.Namespace, folder: Path) -> list[str]:
+def long(tokens: int) -> list[str]:
+    limits = [f"--set=sampling.maxTokens={tokens}", f"--set=inference.maxModelLen={tokens + 512}"]
+    return [*limits, "--set=training.promptsPerStep=1", "--set=training.gradientCheckpointing=true"]
+
+
+CASES = {
+    "shared": [],
+    "stale": ["--set=training.maxStaleness=1"],
+    PEER: [],
+    "warm": [],  # `shared` again, on the compile caches that it left
+    "sleep": ["--set=weightSync.sleep=true"],
+    "lora": ["--set=weightSync.mode=lora"],
+    "checkpoint": ["--set=weightSync.mode=checkpoint"],
+    "nccl": ["--gpus=0,0", "--set=inference.gpus=1", "--set=inference.gpuMemoryUtilization=0.25"],
+    "8k": long(8192),
+    "16k": long(16384),
+}
+
+
+def command_of(case: str, args: argparse.Namespace, folder: Path) -> list[str]:
+    if case == PEER:
+        return [sys.executable, *map(str, (HERE / "trl_peer.py", args.model, args.data, args.steps, folder))]
     environment = {
         "name": "w1",
         "dataset": {"path": str(args.data), "promptField": "question"},
@@ -34,91 +55,62 @@ def our_command(args: argparse.Namespace, folder: Path) -> list[str]:
             "steps": args.steps,
             "promptsPerStep": workload.PROMPTS_PER_STEP,
             "learningRate": workload.LEARNING_RATE,
-            "maxStaleness": args.staleness,
+            "maxStaleness": 0,
         },
         "inference": {"maxModelLen": workload.MAX_MODEL_LEN},
         "backoffLimit": 0,
     }
     run = {"apiVersion": "grpo.dev/v1alpha1", "kind": "GRPORun", "metadata": {"name": "w1"}, "spec": spec}
-    (folder / "w1.json").write_text(json.dumps(run))
-    return [sys.executable, "-m", "grpo", "run", str(folder / "w1.json"), "--output", str(folder)]
+    (file := folder / "w1.json").write_text(json.dumps(run))
+    changes = [*CASES[case], *(f"--set={each}" for each in args.set)]
+    return [sys.executable, "-m", "grpo", "run", str(file), "--output", str(folder), *changes]
 
 
-def trl_command(args: argparse.Namespace, folder: Path) -> list[str]:
-    return [
-        sys.executable,
-        str(HERE / "trl_peer.py"),
-        args.model,
-        str(args.data),
-        str(args.steps),
-        str(folder),
-    ]
+def arguments() -> argparse.Namespace:
+    def full_path(text: str) -> Path:
+        return Path(text).absolute()
 
-
-def ask_gpu(field: str) -> str:
-    command = ["nvidia-smi", "--id=0", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
-    return subprocess.check_output(command, text=True).strip()
-
-
-def measure(command: list[str], folder: Path) -> dict[str, Any]:
-    peak_mib = 0
-    with (
-        (folder / "console.log").open("w") as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as process,
-    ):
-        while process.poll() is None:
-            peak_mib = max(peak_mib, int(ask_gpu("memory.used")))
-            time.sleep(1)
-    if process.returncode:
-        sys.exit(f"{folder.name} failed; see {log.name}")
-    steps = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    if any(step.get("grad_norm") == 0 for step in steps):
-        sys.exit(f"a step of {folder.name} had no gradient, so its speed means nothing")
-    steady = steps[COLD_STEPS:]
-    speeds = [step["completion_tokens"] / step["step_seconds"] for step in steady]
-    return {
-        "tokens_per_second": {"median": statistics.median(speeds), "min": min(speeds), "max": max(speeds)},
-        "step_seconds": statistics.median(step["step_seconds"] for step in steady),
-        "peak_gpu_gib": peak_mib / 1024,
-        "steps": steps,
-    }
-
-
-def main() -> None:
-    commands = {"grpo": our_command, "trl": trl_command}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True, help="a hub name, or a folder's full path")
-    parser.add_argument(
-        "--data", required=True, type=lambda text: Path(text).absolute(), help="GSM8K's train.jsonl"
-    )
-    parser.add_argument("--output", required=True, type=Path, help="a new folder")
+    parser.add_argument("--data", required=True, type=full_path, help="GSM8K's train.jsonl")
+    parser.add_argument("--output", required=True, type=full_path, help="a new folder")
     parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--staleness", type=int, default=0, help="ours; TRL's colocated trainer is on-policy")
-    parser.add_argument("--only", choices=commands)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), help="these cases, in order")
+    parser.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE", help="not for TRL")
     args = parser.parse_args()
     if args.steps <= COLD_STEPS:
         parser.error(f"--steps must be over {COLD_STEPS}, the number of cold steps")
+    if args.output.exists():
+        parser.error(f"--output: {args.output} exists already")
+    return args
 
-    report: dict[str, Any] = {
-        "gpu": ask_gpu("name"),
-        "versions": {
-            name: importlib.metadata.version(name) for name in ("torch", "transformers", "vllm", "trl")
-        },
-        "settings": {name: str(value) for name, value in vars(args).items()},
+
+def main() -> None:
+    args = arguments()
+    installed = {each.name: each.version for each in importlib.metadata.distributions()}
+    cases: dict[str, Any] = {}
+    report = {
+        "gpu": ask_gpu("name", "driver_version"),
+        "versions": {name: installed.get(name) for name in ("torch", "transformers", "vllm", "trl")},
+        "settings": vars(args),
         "data_sha256": hashlib.sha256(args.data.read_bytes()).hexdigest(),
+        "cases": cases,
     }
-    for name in [args.only] if args.only else commands:
-        folder = args.output / name
-        folder.mkdir(parents=True)
-        result = report[name] = measure(commands[name](args, folder), folder)
-        print(
-            f"{name}: {result['tokens_per_second']['median']:,.0f} tokens/s, {result['step_seconds']:.2f} s a step"
-        )
-    if not args.only:
-        ours, peer = (report[name]["tokens_per_second"]["median"] for name in commands)
-        report["ratio"] = ours / peer
-        print(f"ratio: {report['ratio']:.2f}")
-    (args.output / "report.json").write_text(json.dumps(report, indent=2))
+    for case in dict.fromkeys(args.only):
+        (folder := args.output / case).mkdir(parents=True)
+        caches = args.output / ("trl-caches" if case == PEER else "caches")
+        variables = os.environ | {name: str(caches / name.lower()) for name in CACHES}
+        command = command_of(case, args, folder)
+        cases[case] = {"command": command, "empty_caches": not caches.exists()}
+        cases[case] |= measure(command, folder, variables, args.steps)
+        speeds = {
+            name: each["tokens_per_second"]["median"] for name, each in cases.items() if "steps" in each
+        }
+        if PEER in speeds:
+            report["times_trl"] = {name: speed / speeds[PEER] for name, speed in speeds.items()}
+        (args.output / "report.json").write_text(json.dumps(report, indent=2, default=str))
+        print(f"{case}: {cases[case].get('error') or f'{speeds[case]:,.0f} tokens/s'}", flush=True)
+    sys.exit(any("error" in each for each in cases.values()))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,20 @@
 """Needs an NVIDIA GPU and vLLM; skipped elsewhere."""
 
+import os
+import signal
+import subprocess
+import sys
+import time
+
 import plain
 import pytest
 import tiny_model
 import torch
-from harness import all_end, document, merged
+from harness import all_end, document, merged, until
 
+from grpo.plan import plan
+from grpo.settings import LOOPBACK, listen
+from grpo.spec import parse_run
 from grpo.trainer.packing import pack
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -27,7 +36,8 @@ def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
     )
 
 
-SEPARATE = {"inference": {"gpus": 1, "gpuMemoryUtilization": 0.3}}
+SEPARATE = {"inference": {"gpus": 1, "gpuMemoryUtilization": 0.1}}
+SLEEP = {"weightSync": {"sleep": True}}
 CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
 
 
@@ -38,8 +48,9 @@ def start_on_gpu(start, tmp_path):
         resource = document(
             model, sampling={"temperature": 0.7}, training={"gpus": 1, "steps": 30, "learningRate": 3e-4}
         )
-        resource["spec"] = merged(resource["spec"], {**changes, "backoffLimit": 0})
-        return start(resource, "--gpus", "0,0" if changes is SEPARATE else "0", command=command)
+        resource["spec"] = merged(resource["spec"], {"backoffLimit": 0, **changes})
+        gpus = sum(pod.gpus for pod in plan(parse_run(resource).spec).pods)
+        return start(resource, "--gpus", ",".join("0" * gpus), command=command)
 
     return start_on_gpu
 
@@ -52,6 +63,13 @@ def start_on_gpu(start, tmp_path):
             "qwen3", False, {"training": {"maxStaleness": 1, "gradientCheckpointing": True}}, id="stale"
         ),
         pytest.param("qwen2", True, SEPARATE, id="nccl"),
+        pytest.param("mistral", True, SLEEP, id="sleep"),
+        pytest.param(
+            "llama",
+            False,
+            merged(SEPARATE, {"training": {"gpus": 2}, "inference": {"replicas": 2}}),
+            id="two-by-two",
+        ),
         pytest.param(
             "qwen3", False, {**LORA, "training": {"maxStaleness": 1, "learningRate": 3e-3}}, id="lora"
         ),
@@ -77,7 +95,54 @@ def test_a_run_learns(start_on_gpu, model_type, tied, changes):
         pytest.param("llama", False, SEPARATE, id="nccl"),
         pytest.param("qwen2", False, CHECKPOINT, id="checkpoint"),
         pytest.param("llama", True, LORA, id="lora"),
+        pytest.param("qwen2", True, SLEEP, id="sleep"),
+        pytest.param("qwen3", False, merged(SEPARATE, {"inference": {"gpus": 2}}), id="tensor-parallel"),
     ],
 )
 def test_check_sync_passes(start_on_gpu, model_type, tied, changes):
     assert "20 syncs passed" in start_on_gpu(model_type, tied, changes, "check-sync").succeeds().printed
+
+
+@pytest.mark.parametrize("changes", [{}, SEPARATE], ids=["shared", "nccl"])
+def test_a_run_outlives_vllm_and_the_trainer(start_on_gpu, changes):
+    run = start_on_gpu(
+        "llama", True, merged(changes, {"backoffLimit": 2, "checkpoint": {"everySteps": 2}}), "run"
+    )
+    for role, step in (("inference", 4), ("trainer", 14)):
+        run.reaches(step)
+        run.role(role).kill()
+        killed, done = time.monotonic(), len(run.rows("metrics"))
+        run.reaches(done + 4)  # past the steps that were already sampled
+        print(f"{role}: four steps further after {time.monotonic() - killed:.0f} s")
+    assert [row["step"] for row in run.succeeds().rows("metrics")] == list(range(1, 31))
+
+
+def test_a_stock_server_passes_and_gets_its_weights_back(start, tmp_path):
+    model = tiny_model.save(tmp_path / "model", **SHAPE)
+    with listen(LOOPBACK) as unused:
+        port = unused.getsockname()[1]
+    flags = (
+        f"--host={LOOPBACK} --port={port} --dtype=bfloat16 --gpu-memory-utilization=0.1 --enable-lora".split()
+    )
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *flags]
+    variables = {
+        "VLLM_SERVER_DEV_MODE": "1",
+        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+        "NCCL_HOSTID": "server",
+    }
+    with (log := tmp_path / "vllm.log").open("w") as file:
+        server = subprocess.Popen(
+            [*command, '--weight-transfer-config={"backend": "nccl"}'],
+            stdout=file,
+            stderr=file,
+            env=os.environ | variables,
+            start_new_session=True,
+        )
+    try:
+        until(lambda: "startup complete" in log.read_text() or server.poll() is not None, "vLLM")
+        for mode in ("lora", "checkpoint", "nccl"):
+            resource = document(model, weightSync={"mode": mode})
+            run = start(resource, f"--server={LOOPBACK}:{port}", command="check-sync", name=mode)
+            assert "is as it was" in run.succeeds().printed
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)

@@ -1,0 +1,53 @@
+"""Runs a trainer's command while it watches the first GPU, and sums up the steps that it wrote."""
+
+import json
+import shutil
+import statistics
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+COLD_STEPS = 2
+
+
+def ask_gpu(*fields: str) -> list[str]:
+    """Empty on a machine without one."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    command = ["nvidia-smi", "--id=0", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
+    return subprocess.check_output(command, text=True).strip().split(", ")
+
+
+def measure(command: list[str], folder: Path, variables: dict[str, str], step_count: int) -> dict[str, Any]:
+    metrics, started = folder / "metrics.jsonl", time.monotonic()
+    memory_mib, busy_percent, first_step = [], [], None
+    with (
+        (folder / "console.log").open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=variables) as process,
+    ):
+        while process.poll() is None:
+            time.sleep(0.2)
+            done = metrics.read_bytes().count(b"\n") if metrics.exists() else 0
+            if done and first_step is None:
+                first_step = time.monotonic() - started
+            if reading := ask_gpu("memory.used", "utilization.gpu"):
+                memory_mib.append(int(reading[0]))
+                busy_percent += [int(reading[1])] if COLD_STEPS <= done < step_count else []
+    if process.returncode:
+        return {"error": f"it failed; see {log.name}"}
+    steps = [json.loads(line) for line in metrics.read_text().splitlines()]
+    for number, step in enumerate(steps, 1):
+        if not step["changed_tensors"] or step["skipped_updates"]:
+            return {"error": f"step {number} changed no weight or was not finite, so its speed means nothing"}
+    steady = steps[COLD_STEPS:]
+    speeds = [step["completion_tokens"] / step["step_seconds"] for step in steady]
+    return {
+        "tokens_per_second": {"median": statistics.median(speeds), "min": min(speeds), "max": max(speeds)},
+        "steady_step_seconds": statistics.median(step["step_seconds"] for step in steady),
+        "cold_step_seconds": [step["step_seconds"] for step in steps[:COLD_STEPS]],
+        "seconds_to_first_step": first_step,
+        "peak_gpu_gib": max(memory_mib) / 1024 if memory_mib else None,
+        "gpu_idle_fraction": 1 - statistics.fmean(busy_percent) / 100 if busy_percent else None,
+        "steps": steps,
+    }
