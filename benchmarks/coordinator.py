@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -25,6 +26,8 @@ from grpo.settings import LOOPBACK, listen
 
 TOKEN = "benchmark"
 COMMIT_STEPS = 50
+TASKS_AT_ONCE = 16
+"""A thread each, as in a real worker."""
 
 
 def start_api(folder: Path) -> tuple[subprocess.Popen[bytes], str]:
@@ -66,12 +69,16 @@ def make_group() -> m.Group:
 
 def work(url: str, group: bytes) -> None:
     client, connection = RolloutClient(url, TOKEN), Connection("the API", url, TOKEN)
-    while True:
-        for task in client.lease(8).tasks:
-            body = group.replace(b'est":[1,0]', b'est":[1,%d]' % (task.step - 1))
-            connection.call(
-                "POST", "/groups", b'{"task":%b,"group":%b}' % (task.model_dump_json().encode(), body)
-            )
+
+    def submit(task: m.Task) -> None:
+        body = group.replace(b'est":[1,0]', b'est":[1,%d]' % (task.step - 1))
+        connection.call(
+            "POST", "/groups", b'{"task":%b,"group":%b}' % (task.model_dump_json().encode(), body)
+        )
+
+    with ThreadPoolExecutor(TASKS_AT_ONCE) as threads:
+        while True:
+            list(threads.map(submit, client.lease(TASKS_AT_ONCE).tasks))
 
 
 def main() -> None:

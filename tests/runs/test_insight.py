@@ -15,6 +15,7 @@ from selenium import webdriver
 from selenium.webdriver.support.select import Select
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from grpo.compare.runner import run_all
 from grpo.compare.suite import load_comparison
 from grpo.spec import SpecError
 
@@ -94,6 +95,19 @@ def test_a_comparison_goes_on_past_failures_and_resumes(compared):
     again = compared.again("--only=files")
     assert again.returncode == 0 and "0 of 1 variant(s) to run" in again.stdout
     assert json.loads((compared.output / "comparison.json").read_text())["variants"] == rows
+
+
+def test_a_variant_with_damaged_outputs_fails_alone(compared, tmp_path):
+    def run_one(run, folder):
+        shutil.copytree(compared.output / "files", folder)
+        if folder.name == "idle":
+            (folder / "summary.json").write_text("{")
+        return 1.0
+
+    comparison, _, runs = load_comparison(compared.output.parent / "suite.yaml", [])
+    rows = run_all(comparison, runs, tmp_path, run_one, print)
+    assert rows["files"]["status"] == "Complete"
+    assert rows["idle"]["status"] == "Failed" and "damaged" in rows["idle"]["message"]
 
 
 @pytest.fixture

@@ -115,6 +115,14 @@ def test_a_start_without_a_checkpoint_keeps_nothing(ledger):
     assert ledger.unsettled(2, "train", 1) == 2
 
 
+def test_a_group_that_waits_for_its_write_does_not_pass_into_the_next_attempt(ledger):
+    begin(ledger, staleness=0)
+    ledger.submit(ledger.lease(1, now=0)[0], group(), flush=False)
+    begin(ledger, staleness=0)
+    ledger.flush()
+    assert ledger.unsettled(2, "train", 1) == 2
+
+
 def test_a_lost_ledger_is_rebuilt_from_the_checkpoint(ledger):
     assert begin(ledger, step=3, after=6) == 7
     assert keys(ledger.lease(9, now=0)) == [(4, 0), (4, 1), (5, 0), (5, 1)]

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import json
 import tracemalloc
@@ -55,6 +56,22 @@ def test_only_health_is_open(url):
     assert stranger.call("GET", "/health") == b"null"
     with pytest.raises(Refused, match="401"):
         stranger.call("GET", "/status")
+
+
+def test_groups_that_come_together_are_each_on_disk_before_their_answer(ledger, tmp_path):
+    schedule = m.Schedule(steps=1, prompts_per_step=3, max_staleness=0)
+    ledger.start_attempt(m.AttemptRequest(step=0, after=0, schedule=schedule))
+    ledger.publish(m.Publication(version=m.Version(1, 0), replicas=[]))
+    coordinator = Coordinator(ledger, SPEC)
+
+    async def missing_at_the_answer(task):
+        await coordinator.submit(m.Submission(task=task, group=group()))
+        return Ledger(tmp_path / "ledger", 20).unsettled(1, "train", 1)
+
+    async def together():
+        return await asyncio.gather(*map(missing_at_the_answer, ledger.lease(3, now=0)))
+
+    assert asyncio.run(together()) == [0, 0, 0]
 
 
 def test_a_group_comes_out_as_it_went_in(client):

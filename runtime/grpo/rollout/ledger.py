@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from grpo.mix import place_of
 from grpo.rollout.database import open_database
@@ -59,6 +60,7 @@ class Ledger:
     def __init__(self, file: Path, lease_seconds: float) -> None:
         self._db = open_database(file, SCHEMA, FORMAT)
         self._lease_seconds = lease_seconds
+        self._unflushed: list[dict[str, object]] = []
         stored = self._db.execute("SELECT state FROM run").fetchone()
         self.state = State.model_validate_json(stored[0]) if stored else State()
 
@@ -72,6 +74,7 @@ class Ledger:
 
     def start_attempt(self, request: AttemptRequest) -> int:
         """Rewind to the trainer's checkpoint. Nothing is leased until it publishes those weights."""
+        self.flush()  # or a group of the old attempt could land in a slot of the new one
         attempt = max(self.state.attempt, request.after) + 1
         with self._changing(
             attempt=attempt, schedule=request.schedule, committed=request.step, published=None
@@ -127,19 +130,27 @@ class Ledger:
     def release(self, task: Task) -> None:
         self._lease_until(0, [task])
 
-    def submit(self, task: Task, group: Group) -> None:
-        """The first group for a task stands, so submitting again is harmless."""
+    def submit(self, task: Task, group: Group, *, flush: bool = True) -> None:
+        """The first group for a task stands, so submitting again is harmless. It counts once it is flushed."""
         self.require(task.attempt)
         oldest, newest = group.versions
         last = task.step if task.kind == "eval" else task.step - 1
         first = last if task.kind == "eval" else last - self.state.schedule.max_staleness
         if oldest < (task.attempt, first) or newest > (task.attempt, last):
             raise Conflict(f"this task takes versions {max(first, 0)} to {last}, not {oldest} to {newest}")
-        with self._db:
-            self._db.execute(
-                f"UPDATE slots SET newest = :newest, scored_group = :group WHERE {THE_TASK}",
-                {**task.model_dump(), "newest": newest.step, "group": group.model_dump_json().encode()},
-            )
+        self._unflushed.append({**task.model_dump(), "newest": newest.step, "group": to_json(group)})
+        if flush:
+            self.flush()
+
+    def flush(self) -> None:
+        """One write to disk for all the groups that wait for it."""
+        if self._unflushed:
+            with self._db:
+                self._db.executemany(
+                    f"UPDATE slots SET newest = :newest, scored_group = :group WHERE {THE_TASK}",
+                    self._unflushed,
+                )
+            self._unflushed = []
 
     def vacancies(self, environment: int) -> int:
         """How many more groups an environment from outside can push for now."""
@@ -178,7 +189,7 @@ class Ledger:
                     "environment": environment,
                     "newest": newest.step,
                     "last": oldest.step + 1 + self.state.schedule.max_staleness,
-                    "group": group.model_dump_json().encode(),
+                    "group": to_json(group),
                     "digest": digest,
                 },
             ).rowcount

@@ -1,7 +1,7 @@
 """Long lists of numbers in JSON. As decimals, checked one by one, they would take most of the API's time."""
 
 import base64
-from array import array
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +20,6 @@ def packed(code: str, low: float, high: float) -> tuple[WrapValidator, PlainSeri
         return numbers.tolist() if sound else read_list(numbers.tolist())  # which names the culprit
 
     def write(numbers: list[Any]) -> str:
-        return base64.b64encode(array(code, numbers)).decode()
+        return base64.b64encode(struct.pack(f"{len(numbers)}{code}", *numbers)).decode()
 
     return WrapValidator(read), PlainSerializer(write, when_used="json")
