@@ -1,7 +1,6 @@
 import http.server
 import json
 import threading
-import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -210,7 +209,9 @@ class Service(http.server.BaseHTTPRequestHandler):
             for text in body["completions"]
         ]
         answers = {"/list": right, "/named": {"rewards": right}, "/short": [1], "/huge": [0] * 10**6}
-        time.sleep(5 * (self.path == "/slow"))
+        if self.path == "/slow":
+            self.rfile.read()  # until the client hangs up
+            return
         self.send_response(200 if self.path in answers and body["solution"] == ["4", "4"] else 500)
         self.end_headers()
         self.wfile.write(json.dumps(answers.get(self.path)).encode())
@@ -230,6 +231,8 @@ class Service(http.server.BaseHTTPRequestHandler):
 def test_a_service(maker, monkeypatch, path, fault):
     monkeypatch.setenv("KEY", "key\n")
     service = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Service)
+    # Clients hang up on it. On Python 3.11, a thread that prints a traceback can break another's import.
+    service.handle_error = lambda *_: None
     threading.Thread(target=service.serve_forever, daemon=True).start()
     reward = {"url": f"http://127.0.0.1:{service.server_port}/{path}", "args": {"tokenVariable": "KEY"}}
     made = maker("", {"rewards": [reward]}, files=one_row(), env={"rewardTimeoutSeconds": 2})
