@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-COLD_STEPS = 2
+from grpo.results import COLD_STEPS
 
 
 def ask_gpu(*fields: str) -> list[str]:

@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import workload
-from gpu_meter import COLD_STEPS, ask_gpu, measure
+from gpu_meter import ask_gpu, measure
+
+from grpo.results import COLD_STEPS
 
 HERE = Path(__file__).parent.absolute()
 PEER = "trl"

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from grpo.connection import Refused
 from grpo.errors import RunError
 from grpo.inference.client import Generation, ReplicaControl
 from grpo.rollout.messages import Completion, Version
+from grpo.sync.files import make_folder
 
 
 class StockServer(ReplicaControl):
@@ -38,9 +38,7 @@ class StockServer(ReplicaControl):
 
     def store(self, version: Version, name: str, content: bytes, keep: int) -> str:
         folder = self._files / str(version)
-        for old in set(self._files.glob("*")) - {folder}:
-            shutil.rmtree(old)
-        folder.mkdir(exist_ok=True)
+        make_folder(folder, keep)
         (folder / name).write_bytes(content)
         return str(folder)
 

@@ -1,7 +1,6 @@
 """Takes weight files over HTTP, so that a trainer and its replicas need no common volume."""
 
 import re
-import shutil
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse
@@ -9,7 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from grpo.inference.client import FILES
 from grpo.serving import refusal
-from grpo.sync.checkpoint import folder_of
+from grpo.sync.files import folder_of, make_folder
 
 
 async def store_file(scope: Scope, receive: Receive, send: Send) -> None:
@@ -21,12 +20,7 @@ async def store_file(scope: Scope, receive: Receive, send: Send) -> None:
         return await refusal(400, f"expected PUT {FILES}/VERSION/NAME?keep=N")(scope, receive, send)
 
     folder = folder_of(found[1])
-    folder.mkdir(parents=True, exist_ok=True)
-    others = sorted(
-        set(folder.parent.iterdir()) - {folder}, key=lambda each: each.stat().st_mtime_ns, reverse=True
-    )
-    for old in others[int(keep) - 1 :]:
-        shutil.rmtree(old)
+    make_folder(folder, int(keep))
     with (folder / found[2]).open("wb") as file:
         async for chunk in request.stream():
             file.write(chunk)

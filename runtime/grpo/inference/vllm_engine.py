@@ -11,7 +11,7 @@ from grpo.memory import Shape, cache_bytes, sequences_in_flight
 from grpo.pretrained import POLICY, Pretrained, needs_conversion, read_config
 from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
-from grpo.sync.checkpoint import folder_of
+from grpo.sync.files import folder_of
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of adapter slot that vLLM offers."""

@@ -1,19 +1,13 @@
 """`checkpoint`: the weights go to the replica as safetensors files, which it then loads."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from grpo.plan import Variable
 from grpo.rollout.messages import Version
-from grpo.settings import variable
+from grpo.sync.files import folder_of
 from grpo.sync.link import Link, in_buckets
-
-
-def folder_of(version: str) -> Path:
-    return Path(variable(Variable.STATE)) / "weights" / version
 
 
 def read(version: str) -> Iterator[tuple[str, Tensor]]:

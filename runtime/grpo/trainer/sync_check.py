@@ -91,8 +91,9 @@ def _set_noise(learner: Learner, sizes: dict[str, float], scale: float, seed: in
     torch.manual_seed(seed * learner.ranks.count + learner.ranks.rank)
     for name, size in sizes.items():
         master = learner.optimizer.masters[name]
-        original = _originals.setdefault(name, master.clone())
-        torch.add(original, torch.randn_like(master), alpha=size * scale, out=master)
+        if name not in _originals:
+            _originals[name] = master.clone()
+        torch.add(_originals[name], torch.randn_like(master), alpha=size * scale, out=master)
     learner.optimizer.refresh()
 
 
