@@ -1,5 +1,6 @@
 """Runs a trainer's command while it watches the first GPU, and sums up the steps that it wrote."""
 
+import contextlib
 import json
 import shutil
 import statistics
@@ -7,6 +8,8 @@ import subprocess
 import time
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from grpo.results import COLD_STEPS
 
@@ -19,14 +22,24 @@ def ask_gpu(*fields: str) -> list[str]:
     return subprocess.check_output(command, text=True).strip().split(", ")
 
 
+def end(process: subprocess.Popen[bytes]) -> None:
+    """With all that it started, so that the card is free for the next."""
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    for each in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.kill()
+    psutil.wait_procs(family, timeout=30)
+
+
 def measure(command: list[str], folder: Path, variables: dict[str, str], step_count: int) -> dict[str, Any]:
+    """The command is ended after its last step, before it saves a model that nobody wants."""
     metrics, started = folder / "metrics.jsonl", time.monotonic()
-    memory_mib, busy_percent, first_step = [], [], None
+    memory_mib, busy_percent, first_step, done = [], [], None, 0
     with (
         (folder / "console.log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=variables) as process,
     ):
-        while process.poll() is None:
+        while done < step_count and process.poll() is None:
             time.sleep(0.2)
             done = metrics.read_bytes().count(b"\n") if metrics.exists() else 0
             if done and first_step is None:
@@ -34,7 +47,10 @@ def measure(command: list[str], folder: Path, variables: dict[str, str], step_co
             if reading := ask_gpu("memory.used", "utilization.gpu"):
                 memory_mib.append(int(reading[0]))
                 busy_percent += [int(reading[1])] if COLD_STEPS <= done < step_count else []
-    if process.returncode:
+        if process.poll() is None:
+            end(process)
+    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+    if done < step_count:
         return {"error": f"it failed; see {log.name}"}
     steps = [json.loads(line) for line in metrics.read_text().splitlines()]
     for number, step in enumerate(steps, 1):

@@ -1,70 +1,121 @@
-"""W1 on TRL's colocated trainer: `trl_peer.py MODEL DATA STEPS FOLDER`. Writes FOLDER/metrics.jsonl."""
+"""Trains a simple GRPORun with TRL's colocated trainer. It takes `grpo run`'s arguments, and writes metrics.jsonl."""
 
+import argparse
 import json
-import sys
+import runpy
+import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-import workload
 from datasets import Dataset
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
+
+from grpo.env import builtin
+from grpo.spec import RunSpec, load_run
+
+MICRO_BATCH = 16
 
 
 def sums_of(model: torch.nn.Module) -> torch.Tensor:
     return torch.stack([each.detach().sum(dtype=torch.float64) for each in model.parameters()]).cpu()
 
 
-class Meter(TrainerCallback):
-    def __init__(self, file: Path) -> None:
-        self._file, self._tokens, self._since = file, 0, 0.0
+def reward_of(spec: RunSpec, base: Path, folder: Path) -> Callable[[str, str], float]:
+    """The weighted sum for one completion, from `math` and from functions that read only the text."""
+    for name, text in spec.files.items():
+        (folder / name).write_text(text)
+    parts = []
+    for each in spec.environments[0].rewards:
+        if each.builtin:
+            parts.append((each.weight, getattr(builtin, each.builtin)()))
+        else:
+            file, name = each.function.split(":")
+            parts.append(
+                (each.weight, runpy.run_path(str((folder if file in spec.files else base) / file))[name])
+            )
+    return lambda text, solution: sum(
+        weight * (function([text], solution=[solution])[0] or 0) for weight, function in parts
+    )
 
-    def reward(self, completions: list[Any], completion_ids: list[list[int]], **_: Any) -> list[float]:
-        self._tokens += sum(map(len, completion_ids))
-        return workload.coin_toss(completions)
+
+class Meter(TrainerCallback):
+    def __init__(self, file: Path, score: Callable[[str, str], float]) -> None:
+        self._file, self._score, self._row, self._since = file, score, {}, 0.0
+
+    def reward(
+        self, completions: list[Any], completion_ids: list[Any], solution: list[str], **_: Any
+    ) -> list[float]:
+        rewards = list(map(self._score, (each[0]["content"] for each in completions), solution))
+        self._row = {"reward": statistics.fmean(rewards), "completion_tokens": sum(map(len, completion_ids))}
+        return rewards
 
     def on_train_begin(self, *_: Any, model: torch.nn.Module, **__: Any) -> None:
+        self._file.write_text("")
         self._sums, self._since = sums_of(model), time.monotonic()
 
     def on_step_end(self, *_: Any, model: torch.nn.Module, **__: Any) -> None:
         torch.cuda.synchronize()
-        row = {"completion_tokens": self._tokens, "step_seconds": time.monotonic() - self._since}
+        row = self._row | {"step_seconds": time.monotonic() - self._since}
         sums = sums_of(model)  # between two steps, so in the time of neither
         row["changed_tensors"] = int((sums != self._sums).sum())
         row["skipped_updates"] = int(not sums.isfinite().all())
         with self._file.open("a") as file:
             print(json.dumps(row), file=file)
-        self._tokens, self._sums, self._since = 0, sums, time.monotonic()
+        self._sums, self._since = sums, time.monotonic()
 
 
-def main(model: str, data: str, steps: str, folder: str) -> None:
-    questions = [json.loads(line)["question"] for line in Path(data).read_text().splitlines()]
-    micro_batch = 16
+def dataset_of(spec: RunSpec, base: Path) -> Dataset:
+    [environment] = spec.environments
+    system = [{"role": "system", "content": environment.system_prompt}] if environment.system_prompt else []
+    rows = map(json.loads, (base / environment.dataset.path).read_text().splitlines())
+    return Dataset.from_list(
+        [
+            {"prompt": [*system, {"role": "user", "content": row["question"]}], "solution": row["answer"]}
+            for row in rows
+        ]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--correction", default="sequence_mask", help="TRL's vllm_importance_sampling_mode")
+    args = parser.parse_args()
+    spec, base = load_run(args.file, args.set).spec, args.file.parent
+    training, sampling = spec.training, spec.sampling
     config = GRPOConfig(
-        output_dir=folder,
-        max_steps=int(steps),
-        num_generations=workload.GROUP_SIZE,
-        max_completion_length=workload.MAX_TOKENS,
-        learning_rate=workload.LEARNING_RATE,
-        per_device_train_batch_size=micro_batch,
-        gradient_accumulation_steps=workload.PROMPTS_PER_STEP * workload.GROUP_SIZE // micro_batch,
+        output_dir=str(args.output),
+        seed=spec.seed,
+        max_steps=training.steps,
+        num_generations=sampling.group_size,
+        max_completion_length=sampling.max_tokens,
+        learning_rate=training.learning_rate,
+        lr_scheduler_type=training.schedule,
+        per_device_train_batch_size=MICRO_BATCH,
+        gradient_accumulation_steps=training.prompts_per_step * sampling.group_size // MICRO_BATCH,
         model_init_kwargs={"dtype": torch.float32},
         bf16=True,
         gradient_checkpointing=False,
         beta=0.0,
         use_vllm=True,
         vllm_mode="colocate",
-        vllm_gpu_memory_utilization=0.25,
-        vllm_max_model_length=workload.MAX_MODEL_LEN,
+        vllm_gpu_memory_utilization=spec.inference.gpu_memory_utilization or 0.25,
+        vllm_max_model_length=spec.inference.max_model_len or 1024,
+        vllm_importance_sampling_mode=args.correction,
         save_strategy="no",
         report_to="none",
     )
-    meter = Meter(Path(folder) / "metrics.jsonl")
-    dataset = Dataset.from_list([{"prompt": [{"role": "user", "content": each}]} for each in questions])
-    GRPOTrainer(model, meter.reward, config, train_dataset=dataset, callbacks=[meter]).train()
+    meter = Meter(args.output / "metrics.jsonl", reward_of(spec, base, args.output))
+    GRPOTrainer(
+        spec.model.name, meter.reward, config, train_dataset=dataset_of(spec, base), callbacks=[meter]
+    ).train()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -12,60 +12,71 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import workload
 from gpu_meter import ask_gpu, measure
 
+from grpo.memory import GIB, Estimator, Shape
+from grpo.pretrained import POLICY, Pretrained, read_config
 from grpo.results import COLD_STEPS
+from grpo.spec import load_run
 
 HERE = Path(__file__).parent.absolute()
+W1 = HERE / "w1.yaml"
 PEER = "trl"
 CACHES = ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+SAVED_STEP = 6
 
 
 def long(tokens: int) -> list[str]:
-    limits = [f"--set=sampling.maxTokens={tokens}", f"--set=inference.maxModelLen={tokens + 512}"]
-    return [*limits, "--set=training.promptsPerStep=1", "--set=training.gradientCheckpointing=true"]
+    limits = [f"sampling.maxTokens={tokens}", f"inference.maxModelLen={tokens + 512}"]
+    return [*limits, "training.promptsPerStep=1", "training.gradientCheckpointing=true"]
 
 
 CASES = {
     "shared": [],
-    "stale": ["--set=training.maxStaleness=1"],
+    "stale": ["training.maxStaleness=1"],
     PEER: [],
-    "warm": [],  # `shared` again, on the compile caches that it left
-    "sleep": ["--set=weightSync.sleep=true"],
-    "lora": ["--set=weightSync.mode=lora"],
-    "checkpoint": ["--set=weightSync.mode=checkpoint"],
-    "nccl": ["--gpus=0,0", "--set=inference.gpus=1", "--set=inference.gpuMemoryUtilization=0.25"],
+    "warm": [f"checkpoint.everySteps={SAVED_STEP}"],  # `shared` again, on the compile caches that it left
+    "sleep": ["weightSync.sleep=true"],
+    "lora": ["weightSync.mode=lora"],
+    "checkpoint": ["weightSync.mode=checkpoint"],
+    "nccl": ["inference.gpus=1"],
+    "8bit": ["training.optimizer=adamw_8bit", "training.gradientCheckpointing=true"],
     "8k": long(8192),
     "16k": long(16384),
 }
 
 
-def command_of(case: str, args: argparse.Namespace, folder: Path) -> list[str]:
-    if case == PEER:
-        return [sys.executable, *map(str, (HERE / "trl_peer.py", args.model, args.data, args.steps, folder))]
-    environment = {
-        "name": "w1",
-        "dataset": {"path": str(args.data), "promptField": "question"},
-        "rewards": [{"function": f"{HERE}/workload.py:coin_toss", "input": "messages"}],
+def changes_of(case: str, args: argparse.Namespace) -> list[str]:
+    given = {
+        "model.name": args.model,
+        "environments[0].dataset.path": str(args.data),
+        "training.steps": args.steps,
     }
-    spec = {
-        "model": {"name": args.model},
-        "environments": [environment],
-        "sampling": {"groupSize": workload.GROUP_SIZE, "maxTokens": workload.MAX_TOKENS},
-        "training": {
-            "steps": args.steps,
-            "promptsPerStep": workload.PROMPTS_PER_STEP,
-            "learningRate": workload.LEARNING_RATE,
-            "maxStaleness": 0,
-        },
-        "inference": {"maxModelLen": workload.MAX_MODEL_LEN},
-        "backoffLimit": 0,
-    }
-    run = {"apiVersion": "grpo.dev/v1alpha1", "kind": "GRPORun", "metadata": {"name": "w1"}, "spec": spec}
-    (file := folder / "w1.json").write_text(json.dumps(run))
-    changes = [*CASES[case], *(f"--set={each}" for each in args.set)]
-    return [sys.executable, "-m", "grpo", "run", str(file), "--output", str(folder), *changes]
+    own = [] if case == PEER else [*CASES[case], *args.set]
+    return [*(f"{field}={json.dumps(value)}" for field, value in given.items()), *own]
+
+
+def command_of(case: str, changes: list[str], folder: Path) -> list[str]:
+    program = [str(HERE / "trl_peer.py")] if case == PEER else ["-m", "grpo", "run"]
+    gpus = ["--gpus=0,0"] if case == "nccl" else []
+    return [
+        sys.executable,
+        *program,
+        str(W1),
+        f"--output={folder}",
+        *gpus,
+        *(f"--set={each}" for each in changes),
+    ]
+
+
+def estimated_gib(changes: list[str]) -> float | None:
+    """As `grpo validate` has it, for all roles on this card."""
+    if not (total_mib := ask_gpu("memory.total")):
+        return None
+    spec = load_run(W1, changes).spec
+    shape = Shape.of(read_config(Pretrained(spec.model.name, None), POLICY).get_text_config())
+    pods = Estimator(shape, spec.inference.max_model_len, int(total_mib[0]) * 2**20).by_pod(spec)
+    return sum(sum(roles.values()) for roles in pods.values()) / GIB
 
 
 def arguments() -> argparse.Namespace:
@@ -78,6 +89,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--output", required=True, type=full_path, help="a new folder")
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES), help="these cases, in order")
+    parser.add_argument(
+        "--caches", type=full_path, help="compile caches to use and keep; by default, new ones"
+    )
     parser.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE", help="not for TRL")
     args = parser.parse_args()
     if args.steps <= COLD_STEPS:
@@ -100,11 +114,13 @@ def main() -> None:
     }
     for case in dict.fromkeys(args.only):
         (folder := args.output / case).mkdir(parents=True)
-        caches = args.output / ("trl-caches" if case == PEER else "caches")
+        caches = (args.caches or args.output / "caches") / (PEER if case == PEER else "grpo")
         variables = os.environ | {name: str(caches / name.lower()) for name in CACHES}
-        command = command_of(case, args, folder)
+        command = command_of(case, changes := changes_of(case, args), folder)
         cases[case] = {"command": command, "empty_caches": not caches.exists()}
         cases[case] |= measure(command, folder, variables, args.steps)
+        if case != PEER:
+            cases[case]["estimated_gpu_gib"] = estimated_gib(changes)
         speeds = {
             name: each["tokens_per_second"]["median"] for name, each in cases.items() if "steps" in each
         }

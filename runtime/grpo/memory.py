@@ -12,12 +12,14 @@ GIB = 2**30
 MAX_SEQUENCES = 1024
 SHARED_CACHE_FRACTION = 0.2
 """The most of a GPU's memory that the key-value cache takes beside a trainer."""
+BLOCK_TOKENS = 32
+"""What a sequence can leave unused of the cache's blocks."""
 
 CONTEXT_BYTES = GIB
 VLLM_BYTES = 3 * GIB
 """Its activations and CUDA graphs."""
 LOGITS_BYTES = 2 * GIB
-SLACK = 1.5
+SLACK = 1.1
 """PyTorch holds this many times the activations' size, since micro-batches differ in shape."""
 
 
@@ -66,12 +68,13 @@ def sequences_in_flight(spec: RunSpec) -> int:
     return max(min(samples, MAX_SEQUENCES), spec.sampling.group_size, spec.evaluation.samples, 64)
 
 
-def cache_bytes(shape: Shape, sequences: int, max_model_len: int, gpu_bytes: float, width: int = 2) -> int:
-    """Enough key-value cache for a whole batch where that is small, and always for one longest sequence."""
-    per_sequence = (
-        2 * width * shape.layers * shape.keys * (max_model_len + 32)
-    )  # it comes in blocks of tokens
-    return int(max(per_sequence, min(sequences * per_sequence, SHARED_CACHE_FRACTION * gpu_bytes)))
+def cache_bytes(shape: Shape, spec: RunSpec, max_model_len: int, gpu_bytes: float) -> int:
+    """Enough key-value cache for all samples in flight where that is small, and always for one longest sequence."""
+    per_token, longest = 2 * plan(spec).width * shape.layers * shape.keys, max_model_len + BLOCK_TOKENS
+    several_turns = any(each.agent or each.tools or each.atropos for each in spec.environments)
+    shared_prompt = 0 if several_turns else max(max_model_len - spec.longest_completion, 0)
+    tokens = sequences_in_flight(spec) * (longest - shared_prompt + shared_prompt / spec.sampling.group_size)
+    return int(max(longest * per_token, min(tokens * per_token, SHARED_CACHE_FRACTION * gpu_bytes)))
 
 
 @dataclass(frozen=True)
@@ -147,7 +150,7 @@ class Estimator:
             copies = gathered * (width if training.lora else 2 * width + 4)
         else:
             copies = 0 if layout.one_copy or layout.dtype == "float32" else trained * width
-        per_layer = 6 * shape.hidden + 4 * shape.keys + 3 * shape.intermediate
+        per_layer = 2 * shape.hidden + 3 * shape.queries + 3 * shape.keys + 2 * shape.intermediate
         per_token = (
             shape.layers * shape.hidden + 2 * per_layer
             if training.gradient_checkpointing
@@ -160,8 +163,8 @@ class Estimator:
     def _inference(self, spec: RunSpec, width: int) -> float:
         """On a GPU of its own, vLLM takes what is there, and this is the least that it needs."""
         inference = spec.inference
-        sequences = 1 if inference.gpus or inference.gpu_memory_utilization else sequences_in_flight(spec)
-        cache = cache_bytes(self.shape, sequences, self.max_model_len, self.gpu_bytes, width)
+        room = 0 if inference.gpus or inference.gpu_memory_utilization else self.gpu_bytes
+        cache = cache_bytes(self.shape, spec, self.max_model_len, room)
         least = (self.shape.parameters * width + cache) / max(inference.gpus, 1) + VLLM_BYTES
         return max(least, (inference.gpu_memory_utilization or 0) * self.gpu_bytes - CONTEXT_BYTES)
 

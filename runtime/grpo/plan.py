@@ -40,6 +40,8 @@ class Variable(StrEnum):
     """A trainer's rank; for a pod, that of its first. Unset, 0."""
     CORES = "GRPO_CORES"
     """How many cores the pod may use, if fewer than it sees."""
+    CROWDED = "GRPO_CROWDED"
+    """Set if other pods are on this one's GPU."""
     ROLLOUT_URL = "GRPO_ROLLOUT_URL"
     """The only address that a role is given: the others announce theirs there."""
     TOKEN = "GRPO_TOKEN"

@@ -69,6 +69,9 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
         threading.Thread(target=_pulse, args=(Path(pulse),), daemon=True).start()
     if role in (Role.ROLLOUT, Role.ENV):
         hide_torch()
+    if role == Role.TRAINER and not settings.spec.weight_sync.sleep:  # such memory cannot be exported
+        # Micro-batches differ in size, and would otherwise leave the GPU's memory full of holes.
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if role == Role.ROLLOUT:
         return importlib.import_module(MODULES[role]).main(settings)
     if role == Role.ENV or (role == Role.TRAINER and rank % max(settings.plan.trainer_gpus, 1) == 0):

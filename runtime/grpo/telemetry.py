@@ -46,6 +46,9 @@ class Idleness:
 
 idleness = Idleness()
 
+workers_gpu_memory: list[tuple[int, int]] = []
+"""`gpu_memory` of each worker, for a role whose GPUs are in other processes."""
+
 
 class _Labelled(Collector):
     def __init__(self) -> None:
@@ -70,6 +73,14 @@ def identify(run: str, role: str) -> None:
     _labelled.labels = {"run": run, "role": role}
 
 
+def gpu_memory() -> tuple[int, int] | None:
+    """What this process's PyTorch holds of its GPU, and that GPU's size."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if not cuda or not cuda.is_initialized():
+        return None
+    return cuda.memory_reserved(), cuda.get_device_properties(cuda.current_device()).total_memory
+
+
 def _resources() -> Iterator[Metric]:
     yield CounterMetricFamily(
         "grpo_wait_seconds", "Time in which the role had nothing to work on", idleness.seconds()
@@ -86,10 +97,6 @@ def _resources() -> Iterator[Metric]:
     yield GaugeMetricFamily(
         "grpo_host_memory_limit_bytes", "The container's limit, or the machine's memory", limit
     )
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda and cuda.is_initialized():
-        yield GaugeMetricFamily(
-            "grpo_gpu_memory_bytes", "What the role's PyTorch holds", cuda.memory_reserved()
-        )
-        total = cuda.get_device_properties(0).total_memory
-        yield GaugeMetricFamily("grpo_gpu_memory_limit_bytes", "The memory of the role's GPU", total)
+    if found := max(workers_gpu_memory, default=None) or gpu_memory():
+        yield GaugeMetricFamily("grpo_gpu_memory_bytes", "What the role's PyTorch holds", found[0])
+        yield GaugeMetricFamily("grpo_gpu_memory_limit_bytes", "The memory of the role's GPU", found[1])

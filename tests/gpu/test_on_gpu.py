@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import plain
 import pytest
@@ -19,6 +20,7 @@ from grpo.trainer.packing import pack
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
+HERE = Path(__file__).parent
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
 
 
@@ -36,17 +38,41 @@ def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
     )
 
 
-SEPARATE = {"inference": {"gpus": 1, "gpuMemoryUtilization": 0.1}}
-SLEEP = {"weightSync": {"sleep": True}}
+def test_two_ranks_over_nccl_give_the_update_of_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(HERE.parent), prepend=os.pathsep)
+    model = tiny_model.save(tmp_path / "model", **SHAPE)
+    ranks = [
+        subprocess.Popen([sys.executable, HERE / "one_rank.py", *place, model, tmp_path])
+        for place in ("01", "02", "12")
+    ]
+    assert [each.wait() for each in ranks] == [0, 0, 0]
+    one, *halves = (torch.load(tmp_path / name) for name in ("0-of-1", "0-of-2", "1-of-2"))
+    errors = [plain.relative_error(torch.cat([half[name] for half in halves]), one[name]) for name in one]
+    print(f"the largest relative error of a tensor is {max(errors):.2g}")
+    assert max(errors) < 0.02
+
+
+SEPARATE = {"inference": {"gpus": 1}}
+# vLLM fails if the card's free memory falls as it goes to sleep. A large cache outweighs what other tests take then.
+SLEEP = {"weightSync": {"sleep": True}, "inference": {"maxModelLen": 2**17}}
+ON_ONE_CARD = "--worker-cls=one_card.Worker --distributed-executor-backend=mp --disable-custom-all-reduce"
+TENSOR_PARALLEL = {"inference": {"gpus": 2, "extraArgs": [*ON_ONE_CARD.split(), "--enforce-eager"]}}
 CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
 
 
 @pytest.fixture
-def start_on_gpu(start, tmp_path):
+def start_on_gpu(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(HERE), prepend=os.pathsep)
+
     def start_on_gpu(model_type, tied, changes, command):
-        model = tiny_model.save(tmp_path / "model", model_type, tie_word_embeddings=tied, **SHAPE)
+        model = tiny_model.save(
+            tmp_path / "model", model_type, tie_word_embeddings=tied, max_position_embeddings=2**17, **SHAPE
+        )
         resource = document(
-            model, sampling={"temperature": 0.7}, training={"gpus": 1, "steps": 30, "learningRate": 3e-4}
+            model,
+            {"stop": ["a1"]} if model_type == "qwen2" else {},
+            sampling={"temperature": 0.7},
+            training={"gpus": 1, "steps": 30, "learningRate": 3e-4},
         )
         resource["spec"] = merged(resource["spec"], {"backoffLimit": 0, **changes})
         gpus = sum(pod.gpus for pod in plan(parse_run(resource).spec).pods)
@@ -73,6 +99,12 @@ def start_on_gpu(start, tmp_path):
         pytest.param(
             "qwen3", False, {**LORA, "training": {"maxStaleness": 1, "learningRate": 3e-3}}, id="lora"
         ),
+        pytest.param(
+            "llama",
+            True,
+            {"algorithm": {"klCoef": 0.001}, "training": {"optimizer": "adamw_8bit"}},
+            id="kl-8bit",
+        ),
         pytest.param("llama", True, {"inference": {"engine": "transformers"}}, id="transformers"),
     ],
 )
@@ -96,7 +128,7 @@ def test_a_run_learns(start_on_gpu, model_type, tied, changes):
         pytest.param("qwen2", False, CHECKPOINT, id="checkpoint"),
         pytest.param("llama", True, LORA, id="lora"),
         pytest.param("qwen2", True, SLEEP, id="sleep"),
-        pytest.param("qwen3", False, merged(SEPARATE, {"inference": {"gpus": 2}}), id="tensor-parallel"),
+        pytest.param("qwen3", False, TENSOR_PARALLEL, id="tensor-parallel"),
     ],
 )
 def test_check_sync_passes(start_on_gpu, model_type, tied, changes):
@@ -112,8 +144,8 @@ def test_a_run_outlives_vllm_and_the_trainer(start_on_gpu, changes):
         run.reaches(step)
         run.role(role).kill()
         killed, done = time.monotonic(), len(run.rows("metrics"))
-        run.reaches(done + 4)  # past the steps that were already sampled
-        print(f"{role}: four steps further after {time.monotonic() - killed:.0f} s")
+        run.reaches(done + 2)  # past a step that was already sampled
+        print(f"{role}: two steps further after {time.monotonic() - killed:.0f} s")
     assert [row["step"] for row in run.succeeds().rows("metrics")] == list(range(1, 31))
 
 
@@ -121,9 +153,8 @@ def test_a_stock_server_passes_and_gets_its_weights_back(start, tmp_path):
     model = tiny_model.save(tmp_path / "model", **SHAPE)
     with listen(LOOPBACK) as unused:
         port = unused.getsockname()[1]
-    flags = (
-        f"--host={LOOPBACK} --port={port} --dtype=bfloat16 --gpu-memory-utilization=0.1 --enable-lora".split()
-    )
+    flags = f"""--host={LOOPBACK} --port={port} --dtype=bfloat16 --enable-lora
+        --gpu-memory-utilization=0.02 --kv-cache-memory-bytes=100M --max-num-seqs=16""".split()
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *flags]
     variables = {
         "VLLM_SERVER_DEV_MODE": "1",

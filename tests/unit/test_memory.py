@@ -32,9 +32,11 @@ def test_parameters_are_counted_but_for_norms_and_biases(model_type, tied):
 
 
 def test_the_cache_fits_the_batch_but_leaves_the_trainer_room():
-    assert cache_bytes(QWEN_1_5B, 256, 992, 80e9) == 256 * 1024 * TOKEN_BYTES
-    assert cache_bytes(QWEN_1_5B, 256, 32_768, 80e9) == 16e9
-    assert cache_bytes(QWEN_1_5B, 256, 32_736, 1e9) == 32_768 * TOKEN_BYTES
+    assert cache_bytes(QWEN_1_5B, w1(), 612, 80e9) == (32 * 100 + 256 * (512 + 32)) * TOKEN_BYTES
+    tools = w1(environment={"tools": ["tools.py:add"]})
+    assert cache_bytes(QWEN_1_5B, tools, 992, 80e9) == 256 * 1024 * TOKEN_BYTES
+    assert cache_bytes(QWEN_1_5B, w1(), 32_768, 80e9) == 16e9
+    assert cache_bytes(QWEN_1_5B, w1(), 32_736, 1e9) == 32_768 * TOKEN_BYTES
 
 
 def test_the_estimate_for_w1_is_near_its_measured_peak():

@@ -1,5 +1,6 @@
 """The env role: lease tasks, make their groups side by side, and hand them in. It keeps no state."""
 
+import gc
 import json
 import logging
 import os
@@ -65,6 +66,7 @@ class Worker:
                 self._start(
                     atropos.keep_running, each.script, field, config, file, workload.sandbox.variables
                 )
+        gc.freeze()  # or a collection walks the whole dataset, just as a step's groups arrive
         self._start(self._lease_forever)
         raise self._failures.get()
 

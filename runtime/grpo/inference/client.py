@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import prometheus_client
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 from grpo.connection import Connection, Unreachable
 from grpo.rollout.messages import Completion, Version
@@ -39,7 +40,9 @@ class Generation:
     stop: Sequence[str] = ()
 
 
-class Logprob(BaseModel):
+class Logprob(TypedDict):
+    """There is one for each token, and a model takes twice as long to make."""
+
     logprob: float
 
 
@@ -90,7 +93,7 @@ def generate(
         completions.append(
             Completion(
                 token_ids=choice.token_ids,
-                logprobs=[each.logprob for each in choice.logprobs.content],
+                logprobs=[each["logprob"] for each in choice.logprobs.content],
                 temperature=request.temperature,
                 finish_reason=choice.finish_reason,
                 oldest=adapter or Version.parse(choice.weight_versions[0].version),

@@ -7,6 +7,7 @@ import torch
 
 from grpo.sync import checkpoint, lora, proof, shared
 from grpo.sync.layout import checkpoint_views
+from grpo.telemetry import gpu_memory
 
 
 class WorkerExtension:
@@ -14,6 +15,10 @@ class WorkerExtension:
 
     def grpo_fingerprints(self) -> dict[str, list[int]]:
         return proof.fingerprints(checkpoint_views(self.get_model()))
+
+    def grpo_gpu_memory(self: Any) -> tuple[int, int] | None:
+        cache = getattr(self.model_runner, "extensible_kv_cache", None)  # which PyTorch does not count
+        return (found := gpu_memory()) and (found[0] + (cache.physical_bytes if cache else 0), found[1])
 
     def grpo_share_weights(self) -> str:
         return shared.export(checkpoint_views(self.get_model()))

@@ -1,6 +1,8 @@
 """ASGI middleware in front of either engine; vLLM loads it through `--middleware`."""
 
+import asyncio
 import re
+from typing import Any
 
 from starlette.background import BackgroundTask
 from starlette.datastructures import Headers
@@ -13,7 +15,7 @@ from grpo.inference.store import store_file
 from grpo.plan import Role, Variable
 from grpo.serving import OPEN_PATHS, TokenGuard, refusal
 from grpo.settings import read_settings, variable
-from grpo.telemetry import identify, idleness
+from grpo.telemetry import identify, idleness, workers_gpu_memory
 
 
 class Gate:
@@ -56,3 +58,14 @@ class VllmGate(Gate):
     def __init__(self, app: ASGIApp) -> None:
         super().__init__(app)
         identify(read_settings().run.metadata.name, Role.INFERENCE)
+        self._asking: asyncio.Task[None] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path") == "/metrics" and (self._asking is None or self._asking.done()):
+            # For the next scrape: the workers answer nothing while they take weights.
+            self._asking = asyncio.create_task(_note_gpu_memory(scope["app"].state.engine_client))
+        await super().__call__(scope, receive, send)
+
+
+async def _note_gpu_memory(engine: Any) -> None:
+    workers_gpu_memory[:] = filter(None, await engine.collective_rpc("grpo_gpu_memory"))

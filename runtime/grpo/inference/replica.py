@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import socket
+import subprocess
 from collections.abc import Callable
 
 from grpo.connection import Connection, Unreachable
@@ -47,7 +48,7 @@ def _run_server(
         while True:
             restart_file().unlink(missing_ok=True)
             server = start(settings, model, max_model_len, address, version)
-            if _comes_up(server, Connection(name, url, settings.token)):
+            if comes_up(server, Connection(name, url, settings.token)):
                 if settings.spec.weight_sync.sleep:  # the trainer waits for the room to load in
                     ReplicaControl(url, settings.token, attempt=0).sleep()
                 _announce(url, heartbeat)
@@ -57,7 +58,7 @@ def _run_server(
             server.end()
 
 
-def _comes_up(server: Server, connection: Connection) -> bool:
+def comes_up(server: subprocess.Popen[str], connection: Connection) -> bool:
     deadline = Deadline(f"{connection.name} to start")
     while server.poll() is None:
         with contextlib.suppress(Unreachable):

@@ -8,6 +8,7 @@ import sys
 
 from grpo.inference.server import Server
 from grpo.memory import Shape, cache_bytes, sequences_in_flight
+from grpo.plan import Variable
 from grpo.pretrained import POLICY, Pretrained, needs_conversion, read_config
 from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
@@ -60,8 +61,7 @@ def memory_flags_beside_trainer(
 
     config = read_config(model, POLICY).get_text_config()
     gpu_bytes = torch.cuda.get_device_properties(0).total_memory
-    sequences = sequences_in_flight(settings.spec)
-    size = cache_bytes(Shape.of(config), sequences, max_model_len, gpu_bytes, settings.plan.width)
+    size = cache_bytes(Shape.of(config), settings.spec, max_model_len, gpu_bytes)
     # With a fixed size, the utilization is only the share that must be free at the start.
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
 
@@ -94,7 +94,8 @@ def start(
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"
     chosen |= flags(settings, model, max_model_len)
-    if settings.plan.shares_gpu and settings.spec.inference.gpu_memory_utilization is None:
+    beside_trainer = settings.plan.shares_gpu or Variable.CROWDED in os.environ
+    if beside_trainer and settings.spec.inference.gpu_memory_utilization is None:
         chosen |= memory_flags_beside_trainer(settings, model, max_model_len)
     arguments = [
         name if value is True else f"{name}={value}" for name, value in chosen.items() if value is not None

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 
-from grpo.plan import Plan, Role, plan
+from grpo.plan import Plan, Role, Variable, plan
 from grpo.spec import RunSpec, SpecError
 
 
@@ -64,8 +64,11 @@ def gpu_variables(layout: Plan, gpus: list[str]) -> dict[str, dict[str, str]]:
     remaining = iter(gpus)
     variables = {}
     for pod in sorted(layout.pods, key=lambda pod: Role.TRAINER not in pod.roles):
-        variables[pod.name] = {"CUDA_VISIBLE_DEVICES": ",".join(next(remaining) for _ in range(pod.gpus))}
+        own = [next(remaining) for _ in range(pod.gpus)]
+        # CUDA refuses a GPU that is listed twice. A trainer's list is dealt out to its ranks first.
+        listed = own if Role.TRAINER in pod.roles else dict.fromkeys(own)
+        variables[pod.name] = {"CUDA_VISIBLE_DEVICES": ",".join(listed)}
         if len(set(gpus)) < len(gpus):
             # A GPU listed twice stands in for two, which NCCL allows only to what it takes for two machines.
-            variables[pod.name]["NCCL_HOSTID"] = pod.name
+            variables[pod.name] |= {"NCCL_HOSTID": pod.name, Variable.CROWDED: "1"}
     return variables

@@ -26,6 +26,8 @@ class Weights:
     """Further names of tied tensors."""
     adopt: Callable[[Mapping[str, torch.Tensor]], None] | None = None
     """Has the trainer compute with these tensors instead of a copy of its own, if it can."""
+    uncast: Mapping[str, torch.Tensor] | None = None
+    """What `tensors` are cast from, for a copy that casts as it goes."""
 
 
 class Link(ABC):

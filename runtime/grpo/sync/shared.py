@@ -28,9 +28,10 @@ def fill(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor], aliases: 
     """A tensor that only one side has is left for the proof to name."""
     for name, target in targets.items():
         if (source := sources.get(aliases.get(name, name))) is not None:
-            target[: len(source)].copy_(source)
-            if len(target) > len(source):  # vLLM pads the vocabulary
+            if target.shape != source.shape:  # vLLM pads the vocabulary
                 target[len(source) :].zero_()
+                target = target[: len(source)]
+            target.copy_(source)
     torch.cuda.synchronize()
 
 
@@ -45,7 +46,7 @@ class SharedLink(Link):
             weights.adopt(self._targets)
 
     def send(self, version: Version) -> None:
-        fill(self._targets, self.weights.tensors, self.weights.aliases)
+        fill(self._targets, self.weights.uncast or self.weights.tensors, self.weights.aliases)
 
 
 class SleepingLink(Link):

@@ -70,6 +70,7 @@ class Saver:
     def __init__(self, outputs: Outputs, spec: RunSpec, crew: Crew) -> None:
         self._outputs, self._spec, self._crew = outputs, spec, crew
         self._saving: Future[None] | None = None
+        crew.call(Learner.prepare_saving)
 
     def start(self, step: int, journal_sizes: dict[str, int], then: Callable[[], None]) -> None:
         """Returns at once, unless the one before is still being written."""

@@ -49,7 +49,7 @@ def weights_to_sync(crew: Crew, layout: Plan) -> Weights:
     # The model's own tensors will be the replica's, so the new version exists only as the masters.
     served, optimizer = crew.learner.served, crew.learner.optimizer
     cast = _Computed(list(optimizer.masters), lambda name: optimizer.masters[name].to(served.dtype))
-    return Weights(cast, served.aliases, optimizer.adopt)
+    return Weights(cast, served.aliases, optimizer.adopt, optimizer.masters)
 
 
 def save_model(outputs: Outputs, folder: Path, crew: Crew, source: Pretrained) -> None:

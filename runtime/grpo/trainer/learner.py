@@ -38,6 +38,7 @@ class Learner:
         self._max_tokens = spec.training.tokens_at_once(on_gpu)
         self._own_reference = layout.reference == "trainer"
         self._copied: Future[Any] | None = None
+        self._pinned: Future[shards.Copy] | None = None
         self.updating = False
         """Whether the weights are between two steps' versions, and so must not be saved."""
 
@@ -93,9 +94,13 @@ class Learner:
     def logprobs(self, episodes: list[Episode]) -> Tensor:
         return self.policy.frozen_logprobs(pack(episodes, self.ranks.device)).cpu()
 
+    def prepare_saving(self) -> None:
+        if self.ranks.device.type == "cuda":
+            self._pinned = in_thread(lambda: shards.pinned_room(self.optimizer))
+
     def save(self, folder: Path) -> Future[None]:
         """In the background. The next update waits only until the state is copied to the host's memory."""
-        copied = self._copied = in_thread(shards.copier(self.optimizer, self.ranks))
+        copied = self._copied = in_thread(shards.copier(self.optimizer, self._pinned))
         return in_thread(lambda: shards.write(copied.result(), folder, self.ranks.rank))
 
     def restore(self, folder: Path, weights_only: bool) -> None:
@@ -149,7 +154,8 @@ class Learner:
         return self.ranks.total(sums)
 
     def _warm_up(self) -> None:
-        """Compile on a full micro-batch while vLLM starts; if memory is short, that shows now."""
+        """Compile on a full micro-batch while vLLM starts."""
+        self.optimizer.release_gradients()  # until the first sync, a copy of the weights may need their room
         length = min(self._spec.sampling.max_tokens, 250)
         episode = Episode([0] * 7, [0] * length, [0.0] * length, advantage=0, weight=0)
         self._backward([pack([episode] * max((self._max_tokens - 6) // length, 2), self.ranks.device)], 0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -108,6 +109,7 @@ class Trainer:
     def _train(self) -> None:
         self._report()
         self._fleet.publish(self._version)
+        gc.freeze()  # or a collection walks all that PyTorch has loaded, in the middle of a step
         if not any(row["step"] == self._step for row in self._outputs.rows(EVAL)):
             self._evaluate_if_due()
         self._step_ended_at = time.monotonic()

@@ -26,8 +26,9 @@ def learning_rate(training: Training, step: int) -> float:
 
 
 def _accumulate(master: Tensor, parameter: Tensor) -> None:
-    assert master.grad is not None and parameter.grad is not None
-    master.grad.add_(parameter.grad)
+    assert parameter.grad is not None
+    if master.grad is not None:  # in a warm-up it is not
+        master.grad.add_(parameter.grad)
     parameter.grad = None
 
 

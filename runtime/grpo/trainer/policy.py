@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch._functorch.config
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -56,6 +57,8 @@ class Policy:
 
     def compile(self) -> None:
         """Layer by layer, so that one compilation serves them all."""
+        # Just under 1, only what is elementwise is computed again instead of kept, for a third less memory.
+        torch._functorch.config.activation_memory_budget = 0.99
         for layer in self._layers:
             layer.forward = torch.compile(layer.forward, dynamic=True)
         self._chosen_logprobs = torch.compile(chosen_logprobs, dynamic=True)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import zlib
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 
 import torch
@@ -19,18 +20,37 @@ from grpo.trainer.ranks import Ranks
 Copy = dict[str, dict[str, Tensor]]
 
 
-def copier(optimizer: Optimizer, ranks: Ranks) -> Callable[[], Copy]:
+def pinned_room(optimizer: Optimizer) -> Copy:
+    """Host memory that a GPU copies to at full speed. PyTorch's own kind is rounded up to a power of two."""
+    masters = optimizer.masters
+    sizes = [each.numel() for each in masters.values()]
+    room = torch.zeros(len(PARTS), sum(sizes))
+    torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(room.data_ptr(), room.nbytes, 0))
+    return {
+        part: {
+            name: piece.view_as(masters[name]) for name, piece in zip(masters, row.split(sizes), strict=True)
+        }
+        for part, row in zip(PARTS, room, strict=True)
+    }
+
+
+def copier(optimizer: Optimizer, pinned: Future[Copy] | None) -> Callable[[], Copy]:
     """For another thread to call. On a GPU it has a stream of its own, and so runs beside the next step."""
-    stream = torch.cuda.Stream() if ranks.device.type == "cuda" else None
-    if stream:
-        stream.wait_stream(torch.cuda.current_stream())
+    if pinned is None:
+        return lambda: {
+            part: {name: optimizer.read(part, name).to("cpu", copy=True) for name in optimizer.masters}
+            for part in PARTS
+        }
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
 
     def copy() -> Copy:
-        with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
-            return {
-                part: {name: optimizer.read(part, name).to("cpu", copy=True) for name in optimizer.masters}
-                for part in PARTS
-            }
+        with torch.cuda.stream(stream):
+            for part, tensors in pinned.result().items():
+                for name, tensor in tensors.items():
+                    tensor.copy_(optimizer.read(part, name), non_blocking=True)
+        stream.synchronize()
+        return dict(pinned.result())
 
     return copy
 
