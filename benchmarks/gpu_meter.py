@@ -28,7 +28,7 @@ def end(process: subprocess.Popen[bytes]) -> None:
     for each in family:
         with contextlib.suppress(psutil.NoSuchProcess):
             each.kill()
-    psutil.wait_procs(family, timeout=30)
+    psutil.wait_procs(family, timeout=5)
 
 
 def measure(command: list[str], folder: Path, variables: dict[str, str], step_count: int) -> dict[str, Any]:

@@ -56,7 +56,8 @@ class VllmGate(Gate):
     """In vLLM's own process, which then serves the role's metrics beside its own."""
 
     def __init__(self, app: ASGIApp) -> None:
-        super().__init__(app)
+        self._vllm = app
+        super().__init__(self._serve)
         identify(read_settings().run.metadata.name, Role.INFERENCE)
         self._asking: asyncio.Task[None] | None = None
 
@@ -65,6 +66,15 @@ class VllmGate(Gate):
             # For the next scrape: the workers answer nothing while they take weights.
             self._asking = asyncio.create_task(_note_gpu_memory(scope["app"].state.engine_client))
         await super().__call__(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (scope.get("method"), scope.get("path")) != ("POST", "/pause"):
+            return await self._vllm(scope, receive, send)
+        # vLLM's own route then sleeps for 20 ms, so that a caller sees earlier answers first. Ours has none to see.
+        await scope["app"].state.engine_client.engine_core.pause_generation_async(
+            mode="keep", clear_cache=True
+        )
+        await Response()(scope, receive, send)
 
 
 async def _note_gpu_memory(engine: Any) -> None:

@@ -159,7 +159,7 @@ class Learner:
         length = min(self._spec.sampling.max_tokens, 250)
         episode = Episode([0] * 7, [0] * length, [0.0] * length, advantage=0, weight=0)
         self._backward([pack([episode] * max((self._max_tokens - 6) // length, 2), self.ranks.device)], 0)
-        self.optimizer.zero_grad()
+        self.policy.model.zero_grad()
         # An odd shape, such as a step's small last micro-batch, is not worth half a minute of compiling.
         torch.compiler.set_stance("eager_on_recompile")
 
