@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 import socket
 import subprocess
 import threading
@@ -13,8 +12,7 @@ from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import s3fs
-import urllib3
-from cluster import NAMESPACE, SYSTEM, eventually, items
+from cluster import eventually, items
 
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "e2e", "AWS_SECRET_ACCESS_KEY": "e2e-secret"}
 
@@ -107,77 +105,6 @@ def hub(folder):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield "http://{}:{}".format(*server.server_address), downloads
         server.shutdown()
-
-
-@contextmanager
-def prometheus(folder, pod_monitors):
-    """A real Prometheus that scrapes what these PodMonitors select. Gives a function that runs a query."""
-    jobs = []
-    for monitor in pod_monitors:
-        for namespace in (SYSTEM, NAMESPACE):
-            for name, pod in items("pods", f"--selector={_selector(monitor)}", namespace=namespace).items():
-                ports = {
-                    each["name"]: each["containerPort"] for each in pod["spec"]["containers"][0]["ports"]
-                }
-                labels = {re.sub(r"\W", "_", key): value for key, value in pod["metadata"]["labels"].items()}
-                labels = {f"__meta_kubernetes_pod_label_{key}": value for key, value in labels.items()}
-                jobs += [
-                    _job(
-                        endpoint,
-                        f"{pod['status']['podIP']}:{ports[endpoint['port']]}",
-                        labels | {"namespace": namespace, "pod": name},
-                    )
-                    for endpoint in monitor["spec"]["podMetricsEndpoints"]
-                    if endpoint["port"] in ports
-                ]
-    (folder / "config.json").write_text(
-        json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})
-    )
-    address = f"127.0.0.1:{free_ports(1)[0]}"
-    command = [
-        "prometheus",
-        "--config.file=config.json",
-        "--storage.tsdb.path=data",
-        f"--web.listen-address={address}",
-    ]
-
-    def query(expression):
-        retries = urllib3.Retry(8, backoff_factor=0.2, status_forcelist=[503])
-        answer = urllib3.request(
-            "GET", f"http://{address}/api/v1/query", fields={"query": expression}, retries=retries
-        ).json()
-        assert answer["status"] == "success", answer
-        return answer["data"]["result"]
-
-    with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log, cwd=folder) as server:
-        try:
-            yield query
-        finally:
-            server.kill()
-
-
-def _selector(monitor):
-    selector = monitor["spec"]["selector"]
-    required = [each["key"] for each in selector.get("matchExpressions", ())]
-    return ",".join(required + [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()])
-
-
-def _job(endpoint, address, labels):
-    """As the Prometheus operator would write it."""
-
-    def rules(name):
-        return [
-            {re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", key): value for key, value in rule.items()}
-            for rule in endpoint.get(name, ())
-        ]
-
-    return {
-        "job_name": address,
-        "honor_labels": endpoint.get("honorLabels", False),
-        "static_configs": [{"targets": [address], "labels": labels}],
-        "relabel_configs": rules("relabelings"),
-        "metric_relabel_configs": rules("metricRelabelings"),
-    }
 
 
 @contextmanager

@@ -11,7 +11,6 @@ from cluster import (
     SYSTEM,
     Run,
     eventually,
-    execute,
     get,
     grpo,
     install,
@@ -19,7 +18,8 @@ from cluster import (
     kubectl,
     rows,
 )
-from servers import hub, prometheus
+from scraping import jobs_for, monitoring, prometheus, queries_of
+from servers import hub
 from specs import document
 
 STEPS = 200
@@ -90,24 +90,8 @@ def test_a_running_run_can_be_downloaded(run, tmp_path):
 
 
 def test_prometheus_scrapes_the_run_and_every_panel_has_data(run, tmp_path):
-    chart = execute(
-        "helm", "template", "grpo", CHART, "--set=monitoring.podMonitors=true,monitoring.dashboards=true"
-    )
-    objects = list(filter(None, yaml.safe_load_all(chart.stdout)))
-    [boards] = [each["data"] for each in objects if each["kind"] == "ConfigMap"]
-    panels = [
-        panel for board in boards.values() for panel in json.loads(board)["panels"] if panel["type"] != "row"
-    ]
-
-    with prometheus(tmp_path, [each for each in objects if each["kind"] == "PodMonitor"]) as query:
-
-        def answers(panel):
-            texts = (
-                target["expr"].replace("$run", "live").replace("$namespace", "grpo-e2e")
-                for target in panel["targets"]
-            )
-            return [query(text.replace("$__rate_interval", "1m")) for text in texts]
-
+    pod_monitors, panels = monitoring()
+    with prometheus(tmp_path, jobs_for(pod_monitors)) as query:
         eventually(lambda: query("sum(increase(grpo_steps_total[1m])) > 1"))
         eventually(lambda: len(query("count_over_time(up[1m]) > 2 and up == 1")) == 5)
         assert {each["metric"]["role"] for each in query('grpo_host_memory_bytes{run="live"}')} == {
@@ -116,7 +100,7 @@ def test_prometheus_scrapes_the_run_and_every_panel_has_data(run, tmp_path):
             "inference",
             "trainer",
         }
-        empty = [panel["title"] for panel in panels if not all(answers(panel))]
+        empty = [panel["title"] for panel in panels if not all(map(query, queries_of(panel, "live")))]
         assert len(panels) > 25 and empty == [panel["title"] for panel in panels if "description" in panel]
 
 

@@ -12,8 +12,8 @@ GIB = 2**30
 MAX_SEQUENCES = 1024
 SHARED_CACHE_FRACTION = 0.2
 """The most of a GPU's memory that the key-value cache takes beside a trainer."""
-BLOCK_TOKENS = 32
-"""What a sequence can leave unused of the cache's blocks."""
+BLOCK_TOKENS = 64
+"""The cache comes in blocks of up to this size, and vLLM keeps one of them empty."""
 
 CONTEXT_BYTES = GIB
 VLLM_BYTES = 3 * GIB
@@ -74,7 +74,9 @@ def cache_bytes(shape: Shape, spec: RunSpec, max_model_len: int, gpu_bytes: floa
     several_turns = any(each.agent or each.tools or each.atropos for each in spec.environments)
     shared_prompt = 0 if several_turns else max(max_model_len - spec.longest_completion, 0)
     tokens = sequences_in_flight(spec) * (longest - shared_prompt + shared_prompt / spec.sampling.group_size)
-    return int(max(longest * per_token, min(tokens * per_token, SHARED_CACHE_FRACTION * gpu_bytes)))
+    return int(
+        max((longest + BLOCK_TOKENS) * per_token, min(tokens * per_token, SHARED_CACHE_FRACTION * gpu_bytes))
+    )
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,9 @@ def start_on_gpu(start, tmp_path, monkeypatch):
             "qwen3", False, {"training": {"maxStaleness": 1, "gradientCheckpointing": True}}, id="stale"
         ),
         pytest.param("qwen2", True, SEPARATE, id="nccl"),
-        pytest.param("mistral", True, SLEEP, id="sleep"),
+        pytest.param("qwen2", True, SLEEP, id="sleep"),
+        pytest.param("mistral", True, {}, id="mistral"),
+        pytest.param("mistral", False, {"inference": {"maxModelLen": 8192}}, id="longer-than-its-window"),
         pytest.param(
             "llama",
             False,

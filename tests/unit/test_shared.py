@@ -92,6 +92,16 @@ def test_a_trainer_that_needs_weights_of_its_own_keeps_them(pair, changes):
     assert served.isdisjoint(each.data_ptr() for each in both.learner.policy.model.parameters())
 
 
+def test_a_warm_up_holds_no_gradients_and_leaves_none_behind(pair, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "set_stance", lambda _: None)
+    warm, cold = (pair(shared.SharedLink, training={"microBatchTokens": 256}) for _ in range(2))
+    warm.learner._warm_up()
+    assert all(master.grad is None for master in warm.learner.optimizer.masters.values())
+    for each in (warm, cold):
+        each.link.send(Version(1, 0))
+    assert warm.learner.learn([harness.group()], 1) == cold.learner.learn([harness.group()], 1)
+
+
 def test_a_sleeper_gets_its_weights_in_buckets_and_its_version_before_it_can_generate(pair, monkeypatch):
     monkeypatch.setattr(link, "BUCKET_BYTES", 100_000)
     both = pair(shared.SleepingLink, weightSync={"sleep": True})

@@ -189,8 +189,23 @@ def test_the_check_passes_and_visits_every_layer(replica, way, tmp_path):
 
 def test_the_check_fails_for_weights_that_arrive_but_are_not_used(replica, tmp_path, monkeypatch):
     monkeypatch.setattr(lora, "applied", lambda *_: contextlib.nullcontext())
+    trainer = Trainer(replica, mode="lora")
+    trainer.spec.watchdog.logprob_gap = 1  # or the first adapter would give it away
     with pytest.raises(FatalError, match="does not use the synced weights"):
-        Trainer(replica, mode="lora").check(tmp_path)
+        trainer.check(tmp_path)
+
+
+def test_the_check_fails_for_a_replica_that_computes_something_else_with_the_right_weights(replica, tmp_path):
+    replica.engine.get_model().lm_head.register_forward_hook(lambda _, __, logits: 5 * logits)
+    with pytest.raises(FatalError, match=r"before any change.*computes another model"):
+        Trainer(replica).check(tmp_path)
+
+
+def test_the_check_lets_a_sleeper_sleep_before_each_round(replica, tmp_path, monkeypatch):
+    trainer, naps = Trainer(replica), []
+    monkeypatch.setattr(trainer.fleet, "make_room", lambda: naps.append(replica.url))
+    trainer.check(tmp_path, rounds=3)
+    assert len(naps) == 3
 
 
 def test_a_replica_that_fails_a_sync_must_restart_and_the_others_go_on(new_replica):

@@ -1,15 +1,24 @@
 import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 import tiny_model
-from harness import document, merged
+import torch
+from harness import document, merged, served, spec, until
 
+from grpo import telemetry
+from grpo.connection import Connection, Refused
 from grpo.inference import vllm_engine
+from grpo.inference.client import ReplicaControl
+from grpo.inference.gate import VllmGate
 from grpo.inference.server import Server
+from grpo.local.machine import gpu_variables
 from grpo.plan import plan
 from grpo.pretrained import Pretrained
+from grpo.serving import new_app
 from grpo.settings import LOOPBACK, Settings, bind
 from grpo.spec import parse_run
 from grpo.spec.vllm_flags import OWNED
@@ -49,6 +58,47 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
     assert (name, flags[-len(extra) :]) == (str(model), extra)
     assert {"--tensor-parallel-size=2", "--api-server-count=1"} <= set(ours)
     assert {flag.partition("=")[0] for flag in ours} <= set(OWNED)
+
+
+@pytest.mark.parametrize(("window", "piecewise"), [(None, False), (64, False), (63, True)])
+def test_attention_with_a_window_stays_out_of_cuda_graphs(command, tmp_path, window, piecewise):
+    flags = command(tiny_model.save(tmp_path / "windowed", "mistral", sliding_window=window))
+    assert ("--compilation-config.cudagraph_mode=PIECEWISE" in flags) == piecewise
+
+
+def test_on_a_gpu_that_is_listed_twice_the_cache_has_a_fixed_size(command, model, monkeypatch):
+    layout = plan(spec(training={"gpus": 2}, inference={"gpus": 2}))
+    assert "GRPO_CROWDED" not in gpu_variables(layout, list("0123"))["inference-0"]
+    assert not any("kv-cache" in flag for flag in command(model))
+    variables = gpu_variables(layout, list("0000"))
+    assert [variables[pod]["CUDA_VISIBLE_DEVICES"] for pod in ("trainer", "inference-0")] == ["0,0", "0"]
+    monkeypatch.setattr(os, "environ", os.environ | variables["inference-0"])
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80e9))
+    assert any(flag.startswith("--kv-cache-memory-bytes=") for flag in command(model))
+
+
+def test_the_gate_pauses_the_engine_itself_and_serves_the_workers_gpu_memory(monkeypatch, tmp_path):
+    (tmp_path / "spec.json").write_text(json.dumps(document()))
+    for name, value in {
+        "TOKEN": "t",
+        "SPEC": tmp_path / "spec.json",
+        "STATE": tmp_path,
+        "ROLLOUT_URL": "-",
+    }.items():
+        monkeypatch.setenv(f"GRPO_{name}", str(value))
+    monkeypatch.setattr(telemetry._labelled, "labels", {})
+    app = new_app("vLLM")
+    app.add_middleware(VllmGate)
+    engine = app.state.engine_client = AsyncMock()
+    engine.collective_rpc.return_value = [[5, 80], [7, 80]]
+    url = served(app)
+    with pytest.raises(Refused, match="needs the run's token"):
+        ReplicaControl(url, "other", attempt=1).pause()
+    ReplicaControl(url, "t", attempt=1).pause()
+    engine.engine_core.pause_generation_async.assert_awaited_once_with(mode="keep", clear_cache=True)
+    line = b'grpo_gpu_memory_bytes{role="inference",run="tiny"} 7.0'
+    until(lambda: line in Connection("it", url, "").call("GET", "/metrics"), "the metric", seconds=10)
+    telemetry.workers_gpu_memory.clear()
 
 
 def test_a_restart_serves_the_versions_files_from_the_same_path(command, model, tmp_path):

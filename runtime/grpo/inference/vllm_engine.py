@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import sys
+from typing import Any
 
 from grpo.inference.server import Server
 from grpo.memory import Shape, cache_bytes, sequences_in_flight
@@ -66,6 +67,13 @@ def memory_flags_beside_trainer(
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
 
 
+def slides_in_every_layer(config: Any, max_model_len: int) -> bool:
+    kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"])
+    return (
+        kinds == {"sliding_attention"} and 0 < (getattr(config, "sliding_window", None) or 0) < max_model_len
+    )
+
+
 def own_folder(settings: Settings, model: Pretrained, version: str | None) -> tuple[Pretrained, bool]:
     """The text model in a folder whose path never changes, since that is a key of vLLM's compile cache.
 
@@ -90,7 +98,12 @@ def start(
     """With the files that were stored for `version`, if that is given."""
     host, port = address.getsockname()[:2]
     chosen: dict[str, object] = {"--host": host, "--port": port}
-    if settings.spec.weight_sync.restart or needs_conversion(read_config(model, POLICY)):
+    config = read_config(model, POLICY)
+    if slides_in_every_layer(config.get_text_config(), max_model_len):
+        # vLLM captures FlashAttention 3 with the window, but plans a batch that is shorter than the window without.
+        # Such a model's logprobs were wrong on an H200, so its attention stays out of the CUDA graphs.
+        chosen["--compilation-config.cudagraph_mode"] = "PIECEWISE"
+    if settings.spec.weight_sync.restart or needs_conversion(config):
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"
     chosen |= flags(settings, model, max_model_len)

@@ -58,6 +58,9 @@ class Lone:
         self._adapter = version if isinstance(self._link, LoraLink) else None
         return seconds
 
+    def make_room(self) -> None:
+        """A user's server is never put to sleep."""
+
     def sample_each(self, request: Generation) -> dict[str, list[Completion]]:
         return {self._link.replica.name: self._link.replica.generate(request, self._adapter)}
 

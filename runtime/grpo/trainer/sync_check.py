@@ -49,7 +49,7 @@ class Round:
 class SyncCheck:
     def __init__(self, spec: RunSpec, crew: Crew, fleet: Samplers, attempt: int, max_model_len: int) -> None:
         self._crew, self._fleet, self._attempt = crew, fleet, attempt
-        self._replicas = spec.inference.replicas
+        self._replicas, self._gap_limit = spec.inference.replicas, spec.watchdog.logprob_gap
         self._probe = Probe(spec, crew, fleet, max_model_len)
         self._layers: dict[str, dict[str, float]] = defaultdict(dict)
         """The typical size of each tensor's elements."""
@@ -62,17 +62,29 @@ class SyncCheck:
     def rounds(self, count: int) -> Iterator[Round]:
         probe, layers = self._probe, list(self._layers)
         self._fleet.sync(Version(self._attempt, 0), at_least=self._replicas)
-        fixed = [episode for episodes in probe.sample().values() for episode in episodes]
+        fixed = self._unchanged_samples()
         wanted = max(5 * MARGIN * probe.gap(fixed), 0.01)  # well over rounding
         for number in range(1, count + 1):
             # In turn, or spread evenly from the first to the last if they outnumber the rounds.
             layer = layers[(number - 1) * max(len(layers) - 1, count - 1) // max(count - 1, 1) % len(layers)]
+            self._fleet.make_room()
             with self._perturbed(layer, number, fixed, wanted):
                 seconds = self._fleet.sync(Version(self._attempt, number), at_least=self._replicas)
                 samples = probe.sample()
                 gaps = {name: probe.gap(each) for name, each in samples.items()}
             for name, episodes in samples.items():
                 yield Round(number, layer, name, seconds, gaps[name], probe.gap(episodes))
+
+    def _unchanged_samples(self) -> list[Episode]:
+        """A replica that is wrong already must not set the measure of rounding."""
+        samples = self._probe.sample()
+        for name, episodes in samples.items():
+            if not (gap := self._probe.gap(episodes)) <= self._gap_limit:
+                raise FatalError(
+                    f"before any change, the logprobs of {name} are {gap:.2g} from the trainer's, over "
+                    f"spec.watchdog.logprobGap of {self._gap_limit:g}: it computes another model with these weights"
+                )
+        return [episode for episodes in samples.values() for episode in episodes]
 
     @contextmanager
     def _perturbed(self, layer: str, seed: int, fixed: list[Episode], wanted: float) -> Iterator[None]:
