@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import torch
-from gpu_meter import end
 from transformers import AutoModelForCausalLM
 from vllm.distributed.weight_transfer.base import ModuleSource
 from vllm.distributed.weight_transfer.clients import HTTPVLLMWeightSyncClient
@@ -25,6 +23,7 @@ from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
 from grpo.connection import Connection
 from grpo.inference.client import ReplicaControl
 from grpo.inference.replica import comes_up
+from grpo.inference.server import Server
 from grpo.plan import plan
 from grpo.rollout.messages import Peer, Roster, Version
 from grpo.settings import LOOPBACK, Settings, listen
@@ -85,10 +84,9 @@ def main() -> None:
     flags = f"""--host={LOOPBACK} --port={(port := free_port())} --dtype=bfloat16 --enforce-eager --max-model-len=1024
         --kv-cache-memory-bytes=1G --gpu-memory-utilization=0.05 --weight-transfer-config={{"backend":"nccl"}}
         --worker-extension-cls=grpo.inference.extension.WorkerExtension --disable-uvicorn-access-log"""
-    server = subprocess.Popen(
+    server = Server(
         [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", args.model, *flags.split()],
-        env=os.environ | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_HOST_IP": LOOPBACK, "NCCL_HOSTID": "server"},
-        stdout=sys.stderr,
+        os.environ | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_HOST_IP": LOOPBACK, "NCCL_HOSTID": "server"},
     )
     try:
         model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.bfloat16).cuda()
@@ -98,7 +96,7 @@ def main() -> None:
         print(json.dumps({"gpu": torch.cuda.get_device_name(), **compare(model, url, args.rounds)}))
     finally:
         if server.poll() is None:
-            end(server)
+            server.end()
 
 
 if __name__ == "__main__":

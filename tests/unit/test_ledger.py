@@ -21,6 +21,11 @@ def publish(ledger, step):
     ledger.publish(Publication(version=Version(ledger.state.attempt, step), replicas=["a"]))
 
 
+def submit(ledger, task, scored):
+    ledger.submit(task, scored)
+    ledger.flush()
+
+
 def keys(tasks):
     return [(task.step, task.slot) for task in tasks]
 
@@ -55,7 +60,7 @@ def test_the_first_group_stands_and_outlives_the_process(ledger, tmp_path):
     begin(ledger)
     first, second = ledger.lease(2, now=0)
     for task, row in [(second, 2), (first, 1), (first, 9)]:
-        ledger.submit(task, group(row=row))
+        submit(ledger, task, group(row=row))
     reopened = Ledger(tmp_path / "ledger", LEASE_SECONDS)
     assert (reopened.unsettled(1, "train", 1), rows(reopened, 1)) == (0, [1, 2])
     assert keys(reopened.lease(9, now=99)) == [(2, 0), (2, 1)]
@@ -66,7 +71,7 @@ def test_a_group_from_the_wrong_weights_is_refused(ledger, versions):
     begin(ledger, step=2)
     [task] = ledger.lease(1, now=0)
     with pytest.raises(Conflict, match="takes versions 1 to 2"):
-        ledger.submit(task, group(**versions))
+        submit(ledger, task, group(**versions))
     assert ledger.unsettled(1, "train", 3) == 2
 
 
@@ -75,7 +80,7 @@ def test_a_drop_opens_the_next_try_once(ledger):
     [task] = ledger.lease(1, now=0)
     ledger.drop(task, "no reward")
     ledger.drop(task, "no reward")
-    ledger.submit(task, group(row=9))
+    submit(ledger, task, group(row=9))
     [again] = ledger.lease(1, now=0)
     assert (again.step, again.slot, again.tries) == (1, 0, 1)
     assert ledger.batch("train", 1)[1] == ["no reward"]
@@ -87,8 +92,8 @@ def test_an_evaluation_comes_first_and_takes_only_its_version(ledger):
     [task] = ledger.lease(1, now=0)
     assert task.kind == "eval"
     with pytest.raises(Conflict):
-        ledger.submit(task, group(oldest=0, newest=1))
-    ledger.submit(task, group(oldest=1))
+        submit(ledger, task, group(oldest=0, newest=1))
+    submit(ledger, task, group(oldest=1))
     assert ledger.unsettled(1, "eval", 1) == 0
 
 
@@ -98,26 +103,26 @@ def test_a_rewind_voids_what_came_from_abandoned_weights_and_refuses_the_old_att
     tasks = ledger.lease(9, now=0)
     assert keys(tasks)[:4] == [(2, 0), (2, 1), (3, 0), (3, 1)]
     for task, newest in zip(tasks, [1, 1, 1, 2], strict=False):
-        ledger.submit(task, group(oldest=1, newest=newest))
+        submit(ledger, task, group(oldest=1, newest=newest))
 
     assert begin(ledger, step=1) == 2
     assert keys(ledger.lease(9, now=0)) == [(3, 1)]
     with pytest.raises(Conflict, match="attempt 1 is over"):
-        ledger.submit(tasks[3], group(oldest=1))
+        submit(ledger, tasks[3], group(oldest=1))
     with pytest.raises(Conflict, match="attempt 1 is over"):
         ledger.commit(Version(1, 3))
 
 
 def test_a_start_without_a_checkpoint_keeps_nothing(ledger):
     begin(ledger, staleness=0)
-    ledger.submit(ledger.lease(1, now=0)[0], group())
+    submit(ledger, ledger.lease(1, now=0)[0], group())
     begin(ledger, staleness=0)
     assert ledger.unsettled(2, "train", 1) == 2
 
 
 def test_a_group_that_waits_for_its_write_does_not_pass_into_the_next_attempt(ledger):
     begin(ledger, staleness=0)
-    ledger.submit(ledger.lease(1, now=0)[0], group(), flush=False)
+    ledger.submit(ledger.lease(1, now=0)[0], group())
     begin(ledger, staleness=0)
     ledger.flush()
     assert ledger.unsettled(2, "train", 1) == 2
@@ -131,7 +136,7 @@ def test_a_lost_ledger_is_rebuilt_from_the_checkpoint(ledger):
 def test_a_commit_frees_its_groups(ledger):
     begin(ledger)
     for task in ledger.lease(9, now=0):
-        ledger.submit(task, group())
+        submit(ledger, task, group())
     ledger.commit(Version(1, 1))
     assert (rows(ledger, 1), rows(ledger, 2)) == ([], [0, 0])
 

@@ -78,6 +78,7 @@ class LedgerMachine(RuleBasedStateMachine):
                 act()
             return
         act()
+        self.ledger.flush()
         if task.attempt == self.attempt and key not in self.settled and task.tries == self.tries.get(key, 0):
             if action == "submit":
                 self.settled[key] = (self.serial, version)

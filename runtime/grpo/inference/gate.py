@@ -61,13 +61,10 @@ class VllmGate(Gate):
         identify(read_settings().run.metadata.name, Role.INFERENCE)
         self._asking: asyncio.Task[None] | None = None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("path") == "/metrics" and (self._asking is None or self._asking.done()):
             # For the next scrape: the workers answer nothing while they take weights.
             self._asking = asyncio.create_task(_note_gpu_memory(scope["app"].state.engine_client))
-        await super().__call__(scope, receive, send)
-
-    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (scope.get("method"), scope.get("path")) != ("POST", "/pause"):
             return await self._vllm(scope, receive, send)
         # vLLM's own route then sleeps for 20 ms, so that a caller sees earlier answers first. Ours has none to see.

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import socket
-import subprocess
 from collections.abc import Callable
 
 from grpo.connection import Connection, Unreachable
@@ -58,7 +57,7 @@ def _run_server(
             server.end()
 
 
-def comes_up(server: subprocess.Popen[str], connection: Connection) -> bool:
+def comes_up(server: Server, connection: Connection) -> bool:
     deadline = Deadline(f"{connection.name} to start")
     while server.poll() is None:
         with contextlib.suppress(Unreachable):

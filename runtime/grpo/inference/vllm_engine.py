@@ -54,15 +54,12 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
     return chosen
 
 
-def memory_flags_beside_trainer(
-    settings: Settings, model: Pretrained, max_model_len: int
-) -> dict[str, object]:
+def memory_flags_beside_trainer(settings: Settings, shape: Shape, max_model_len: int) -> dict[str, object]:
     """A fixed cache size spares vLLM from measuring free memory, which the trainer changes as both start."""
     import torch
 
-    config = read_config(model, POLICY).get_text_config()
     gpu_bytes = torch.cuda.get_device_properties(0).total_memory
-    size = cache_bytes(Shape.of(config), settings.spec, max_model_len, gpu_bytes)
+    size = cache_bytes(shape, settings.spec, max_model_len, gpu_bytes)
     # With a fixed size, the utilization is only the share that must be free at the start.
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
 
@@ -100,8 +97,8 @@ def start(
     chosen: dict[str, object] = {"--host": host, "--port": port}
     config = read_config(model, POLICY)
     if slides_in_every_layer(config.get_text_config(), max_model_len):
-        # vLLM captures FlashAttention 3 with the window, but plans a batch that is shorter than the window without.
-        # Such a model's logprobs were wrong on an H200, so its attention stays out of the CUDA graphs.
+        # Such a model gets wrong logprobs on an H200. The likely cause: vLLM captures FlashAttention 3 with
+        # the window, but plans a batch that is shorter than the window without.
         chosen["--compilation-config.cudagraph_mode"] = "PIECEWISE"
     if settings.spec.weight_sync.restart or needs_conversion(config):
         model, has_weights = own_folder(settings, model, version)
@@ -109,7 +106,7 @@ def start(
     chosen |= flags(settings, model, max_model_len)
     beside_trainer = settings.plan.shares_gpu or Variable.CROWDED in os.environ
     if beside_trainer and settings.spec.inference.gpu_memory_utilization is None:
-        chosen |= memory_flags_beside_trainer(settings, model, max_model_len)
+        chosen |= memory_flags_beside_trainer(settings, Shape.of(config.get_text_config()), max_model_len)
     arguments = [
         name if value is True else f"{name}={value}" for name, value in chosen.items() if value is not None
     ]

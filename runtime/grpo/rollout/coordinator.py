@@ -93,7 +93,7 @@ class Coordinator:
         """The group is on disk when this answers."""
         if self.known_inputs and (misfit := self.known_inputs.misfit(submission.group)):
             raise HTTPException(422, misfit)
-        self.ledger.submit(submission.task, submission.group, flush=False)
+        self.ledger.submit(submission.task, submission.group)
         await asyncio.sleep(0)  # groups that came together share one write
         self.ledger.flush()
         self.progressed()

@@ -130,7 +130,7 @@ class Ledger:
     def release(self, task: Task) -> None:
         self._lease_until(0, [task])
 
-    def submit(self, task: Task, group: Group, *, flush: bool = True) -> None:
+    def submit(self, task: Task, group: Group) -> None:
         """The first group for a task stands, so submitting again is harmless. It counts once it is flushed."""
         self.require(task.attempt)
         oldest, newest = group.versions
@@ -139,8 +139,6 @@ class Ledger:
         if oldest < (task.attempt, first) or newest > (task.attempt, last):
             raise Conflict(f"this task takes versions {max(first, 0)} to {last}, not {oldest} to {newest}")
         self._unflushed.append({**task.model_dump(), "newest": newest.step, "group": to_json(group)})
-        if flush:
-            self.flush()
 
     def flush(self) -> None:
         """One write to disk for all the groups that wait for it."""
