@@ -9,6 +9,7 @@ spec:
     dataset: {path: gsm8k/train.jsonl, promptField: question}
     rewards: [{function: "../examples/compare/coin.py:coin_toss"}]
   sampling: {groupSize: 8, maxTokens: 512}
-  training: {promptsPerStep: 32, learningRate: 1e-6, maxStaleness: 0, gpus: 1}
+  # At a usual learning rate, made-up weights unlearn to stop, and the workload would grow with each step.
+  training: {promptsPerStep: 32, learningRate: 1e-8, maxStaleness: 0, gpus: 1}
   inference: {maxModelLen: 1024}
   backoffLimit: 0

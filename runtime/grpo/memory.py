@@ -64,7 +64,11 @@ class Shape:
 
 
 def sequences_in_flight(spec: RunSpec) -> int:
-    samples = spec.training.prompts_per_step * spec.sampling.group_size * (spec.training.max_staleness + 1)
+    return _sequences(spec, batches=1 + spec.training.max_staleness)
+
+
+def _sequences(spec: RunSpec, batches: float) -> int:
+    samples = int(spec.training.prompts_per_step * spec.sampling.group_size * batches)
     return max(min(samples, MAX_SEQUENCES), spec.sampling.group_size, spec.evaluation.samples, 64)
 
 
@@ -73,7 +77,9 @@ def cache_bytes(shape: Shape, spec: RunSpec, max_model_len: int, gpu_bytes: floa
     per_token, longest = 2 * plan(spec).width * shape.layers * shape.keys, max_model_len + BLOCK_TOKENS
     several_turns = any(each.agent or each.tools or each.atropos for each in spec.environments)
     shared_prompt = 0 if several_turns else max(max_model_len - spec.longest_completion, 0)
-    tokens = sequences_in_flight(spec) * (longest - shared_prompt + shared_prompt / spec.sampling.group_size)
+    # Older batches are partly done. Should the cache run out, vLLM has some samples wait.
+    sequences = _sequences(spec, batches=1 + spec.training.max_staleness / 2)
+    tokens = sequences * (longest - shared_prompt + shared_prompt / spec.sampling.group_size)
     return int(
         max((longest + BLOCK_TOKENS) * per_token, min(tokens * per_token, SHARED_CACHE_FRACTION * gpu_bytes))
     )

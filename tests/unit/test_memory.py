@@ -35,6 +35,7 @@ def test_the_cache_fits_the_batch_but_leaves_the_trainer_room():
     assert cache_bytes(QWEN_1_5B, w1(), 612, 80e9) == (32 * 100 + 256 * (512 + 64)) * TOKEN_BYTES
     tools = w1(environment={"tools": ["tools.py:add"]})
     assert cache_bytes(QWEN_1_5B, tools, 960, 80e9) == 256 * 1024 * TOKEN_BYTES
+    assert cache_bytes(QWEN_1_5B, w1(training={"maxStaleness": 1}), 512, 80e9) == 384 * 576 * TOKEN_BYTES
     assert cache_bytes(QWEN_1_5B, w1(), 32_768, 80e9) == 16e9
     assert cache_bytes(QWEN_1_5B, w1(), 32_640, 1e9) == 32_768 * TOKEN_BYTES
 

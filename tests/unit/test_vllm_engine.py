@@ -57,7 +57,7 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
     ours = flags[: -len(extra)]
     assert (name, flags[-len(extra) :]) == (str(model), extra)
     assert {"--tensor-parallel-size=2", "--api-server-count=1"} <= set(ours)
-    assert {flag.partition("=")[0] for flag in ours} <= set(OWNED)
+    assert {flag.partition("=")[0] for flag in ours} <= {*OWNED, *vllm_engine.SPEED_FLAGS}
 
 
 @pytest.mark.parametrize(("window", "piecewise"), [(None, False), (64, False), (63, True)])

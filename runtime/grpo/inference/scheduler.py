@@ -7,7 +7,7 @@ from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.request import RequestStatus
 
 from grpo.inference.bundling import Bundler
-from grpo.inference.slots import only_at_block_ends
+from grpo.inference.slots import only_at_block_ends, only_when_a_block_fills
 
 
 class BundlingScheduler(AsyncScheduler):
@@ -20,6 +20,7 @@ class BundlingScheduler(AsyncScheduler):
             cache.allocate_slots = only_at_block_ends(
                 cache.allocate_slots, self.hash_block_size, RequestStatus.RUNNING, cache.empty_kv_cache_blocks
             )
+            cache.cache_blocks = only_when_a_block_fills(cache.cache_blocks, self.hash_block_size)
 
     def update_from_output(self, *args: Any, **kwargs: Any) -> Any:
         by_front_end = super().update_from_output(*args, **kwargs)

@@ -15,6 +15,10 @@ from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
 from grpo.sync.files import folder_of
 
+SPEED_FLAGS = {"--distributed-executor-backend": "mp", "--async-scheduling-depth": 3}
+"""With a small model, vLLM's Python is slower than the GPU. So its scheduler and its worker each get a process,
+and they and the GPU each work on another token. `extraArgs` come later, and so may replace these."""
+
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of adapter slot that vLLM offers."""
 
@@ -94,7 +98,7 @@ def start(
 ) -> Server:
     """With the files that were stored for `version`, if that is given."""
     host, port = address.getsockname()[:2]
-    chosen: dict[str, object] = {"--host": host, "--port": port}
+    chosen: dict[str, object] = {"--host": host, "--port": port, **SPEED_FLAGS}
     config = read_config(model, POLICY)
     if slides_in_every_layer(config.get_text_config(), max_model_len):
         # Such a model gets wrong logprobs on an H200. The likely cause: vLLM captures FlashAttention 3 with
@@ -118,4 +122,6 @@ def start(
         "VLLM_NO_USAGE_STATS": "1",
     }
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model.name, *arguments]
-    return Server([*command, *settings.spec.inference.extra_args], {**os.environ, **variables})
+    # Or each of its three processes imports vLLM anew, one after another. It spawns where a fork is unsafe.
+    defaults = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
+    return Server([*command, *settings.spec.inference.extra_args], {**defaults, **os.environ, **variables})
