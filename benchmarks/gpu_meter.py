@@ -11,7 +11,8 @@ from typing import Any
 
 import psutil
 
-from grpo.results import COLD_STEPS
+from grpo.results import COLD_STEPS, paces
+from grpo.spec.training import Training
 
 
 def ask_gpu(*fields: str) -> list[str]:
@@ -31,9 +32,11 @@ def end(process: subprocess.Popen[bytes]) -> None:
     psutil.wait_procs(family, timeout=5)
 
 
-def measure(command: list[str], folder: Path, variables: dict[str, str], step_count: int) -> dict[str, Any]:
+def measure(
+    command: list[str], folder: Path, variables: dict[str, str], training: Training
+) -> dict[str, Any]:
     """The command is ended after its last step, before it saves a model that nobody wants."""
-    metrics, started = folder / "metrics.jsonl", time.monotonic()
+    metrics, step_count, started = folder / "metrics.jsonl", training.steps, time.monotonic()
     memory_mib, busy_percent, first_step, done = [], [], None, 0
     with (
         (folder / "console.log").open("w") as log,
@@ -56,8 +59,8 @@ def measure(command: list[str], folder: Path, variables: dict[str, str], step_co
     for number, step in enumerate(steps, 1):
         if not step["changed_tensors"] or step["skipped_updates"]:
             return {"error": f"step {number} changed no weight or was not finite, so its speed means nothing"}
-    steady = steps[COLD_STEPS:]
-    speeds = [step["completion_tokens"] / step["step_seconds"] for step in steady]
+    steady = paces(steps[COLD_STEPS:], training.max_staleness)
+    speeds = [each["tokens_per_second"] for each in steady]
     return {
         "tokens_per_second": {"median": statistics.median(speeds), "min": min(speeds), "max": max(speeds)},
         "steady_step_seconds": statistics.median(step["step_seconds"] for step in steady),

@@ -24,12 +24,7 @@ W1 = HERE / "w1.yaml"
 PEER = "trl"
 CACHES = ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 SAVED_STEP = 6
-
-
-def long(tokens: int) -> list[str]:
-    limits = [f"sampling.maxTokens={tokens}", f"inference.maxModelLen={tokens + 512}"]
-    return [*limits, "training.promptsPerStep=1", "training.gradientCheckpointing=true"]
-
+LONG = ["sampling.maxTokens=16384", "inference.maxModelLen=16896", "training.promptsPerStep=1"]
 
 CASES = {
     "shared": [],
@@ -41,8 +36,7 @@ CASES = {
     "checkpoint": ["weightSync.mode=checkpoint"],
     "nccl": ["inference.gpus=1"],
     "8bit": ["training.optimizer=adamw_8bit", "training.gradientCheckpointing=true"],
-    "8k": long(8192),
-    "16k": long(16384),
+    "16k": [*LONG, "training.gradientCheckpointing=true"],
 }
 
 
@@ -118,7 +112,7 @@ def main() -> None:
         variables = os.environ | {name: str(caches / name.lower()) for name in CACHES}
         command = command_of(case, changes := changes_of(case, args), folder)
         cases[case] = {"command": command, "empty_caches": not caches.exists()}
-        cases[case] |= measure(command, folder, variables, args.steps)
+        cases[case] |= measure(command, folder, variables, load_run(W1, changes).spec.training)
         if case != PEER:
             cases[case]["estimated_gpu_gib"] = estimated_gib(changes)
         speeds = {

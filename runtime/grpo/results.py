@@ -13,6 +13,19 @@ COLD_STEPS = 2
 """The first steps, which also compile and fill caches."""
 
 
+def paces(steps: list[dict[str, Any]], staleness: int) -> list[dict[str, float]]:
+    """Over each stretch of `staleness + 1` steps. Their batches may be sampled together, and then only one waits."""
+    size = max(min(staleness + 1, len(steps)), 1)
+    found = []
+    for end in range(size, len(steps) + 1):
+        seconds, tokens = (
+            sum(step[name] for step in steps[end - size : end])
+            for name in ("step_seconds", "completion_tokens")
+        )
+        found.append({"step_seconds": seconds / size, "tokens_per_second": tokens / seconds})
+    return found
+
+
 @dataclass(frozen=True)
 class Results:
     outputs: Outputs
@@ -43,12 +56,12 @@ class Results:
                 combine(values) if (values := [row[name] for row in rows if row[name] is not None]) else None
             )
 
-        speeds = [step["completion_tokens"] / step["step_seconds"] for step in self.steady]
+        steady_paces = paces(self.steady, self.spec.training.max_staleness)
         return {
             "steps": len(steps),
             "cold_step_seconds": over(steps[:1], "step_seconds"),
-            "steady_step_seconds": over(self.steady, "step_seconds"),
-            "tokens_per_second": statistics.median(speeds) if speeds else None,
+            "steady_step_seconds": over(steady_paces, "step_seconds"),
+            "tokens_per_second": over(steady_paces, "tokens_per_second"),
             "sync_seconds": over(self.steady, "sync_seconds"),
             "peak_gpu_memory_bytes": over(steps, "gpu_memory_bytes", max),
             "logprob_diff": over(steps, "logprob_diff", max),

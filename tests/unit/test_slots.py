@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo.inference.slots import only_at_block_ends, only_when_a_block_fills
+from grpo.inference.slots import only_at_block_ends
 
 BLOCK = 16
 
@@ -25,11 +25,3 @@ def test_every_token_has_a_slot_though_most_are_not_asked_about(cached, steps):
         assert (allocate_slots(request, tokens) == "spared") == (has_room and tokens == 1)
         request.status = "running"
         request.num_computed_tokens += tokens
-
-
-def test_each_full_block_is_offered_as_a_prefix_once():
-    offered = []
-    cache_blocks = only_when_a_block_fills(lambda _, tokens: offered.append(tokens), BLOCK)
-    for tokens in range(5, 50):
-        cache_blocks("request", tokens)
-    assert offered == [16, 32, 48]

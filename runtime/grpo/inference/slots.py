@@ -16,13 +16,3 @@ def only_at_block_ends(allocate: Callable[..., Any], block_size: int, running: A
         return allocate(request, num_new_tokens, *args, **kwargs)
 
     return allocate_slots
-
-
-def only_when_a_block_fills(remember: Callable[[Any, int], None], block_size: int) -> Any:
-    """Wraps `KVCacheManager.cache_blocks`, which follows each token and offers the full blocks as prefixes."""
-
-    def cache_blocks(request: Any, num_computed_tokens: int) -> None:
-        if num_computed_tokens % block_size == 0:
-            remember(request, num_computed_tokens)
-
-    return cache_blocks
