@@ -13,7 +13,7 @@ MAX_SEQUENCES = 1024
 SHARED_CACHE_FRACTION = 0.2
 """The most of a GPU's memory that the key-value cache takes beside a trainer."""
 BLOCK_TOKENS = 64
-"""The cache comes in blocks of up to this size, and vLLM keeps one of them empty."""
+"""The cache comes in blocks of this size, and vLLM keeps one of them empty."""
 
 CONTEXT_BYTES = GIB
 VLLM_BYTES = 3 * GIB

@@ -16,7 +16,7 @@ from harness import all_end, document, merged, until
 from grpo.plan import plan
 from grpo.settings import LOOPBACK, listen
 from grpo.spec import parse_run
-from grpo.trainer.packing import pack
+from grpo.trainer.packing import Episode, pack
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -36,6 +36,21 @@ def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
     assert (
         plain.relative_error(plain.gradient(policy.model, actual), plain.gradient(reference, expected)) < 0.03
     )
+
+
+def test_memory_grows_no_faster_than_a_completions_length():
+    model = tiny_model.make_model("qwen2", **SHAPE, vocab_size=151_936, max_position_embeddings=2**15)
+    policy = plain.policy(model.to("cuda", torch.bfloat16))
+    policy.compile()
+    peaks = []
+    for length in (4096, 4096, 8192, 16_384):  # the first compiles
+        torch.cuda.reset_peak_memory_stats()
+        episode = Episode([1] * 50, [2] * length, None, advantage=1, weight=1)
+        policy.logprobs(pack([episode], model.device)).sum().backward()
+        peaks.append(torch.cuda.max_memory_allocated() / 2**30)
+    print(f"GiB at 4,096, 8,192 and 16,384 tokens: {peaks[1:]}")
+    assert peaks[3] <= 2 * peaks[2] <= 4 * peaks[1]
+    assert peaks[3] < 16_384 * 151_936 * 2 / 2**30  # which is what its logits would take
 
 
 def test_two_ranks_over_nccl_give_the_update_of_one(tmp_path, monkeypatch):

@@ -6,28 +6,45 @@ import pytest
 
 from grpo.inference.bundling import Bundler
 
-Rows = namedtuple("Rows", "logprob_token_ids logprobs sampled_token_ranks")
+Rows = namedtuple(
+    "Rows", "logprob_token_ids logprobs sampled_token_ranks cu_num_generated_tokens", defaults=[None]
+)
+PROMPT, COUNTERS = 10, ("num_in_flight_tokens", "num_output_placeholders", "num_output_placeholder_steps")
 
 
-def sent(length, stop=(), preempted_at=None):
-    """What reaches the front end of a request whose token n has the logprob -n."""
-    bundler = Bundler()
-    unfinished = {"a": SimpleNamespace(sampling_params=SimpleNamespace(logprobs=0, stop=stop))}
-    outputs = []
+class Request:
+    status, num_stale_output_tokens, num_prompt_tokens, num_tokens = "running", 0, PROMPT, PROMPT
+
+    def __init__(self, max_tokens, **given):
+        usual = dict.fromkeys(["stop", "structured_outputs", "repetition_detection", "eos_token_id"])
+        self.sampling_params = SimpleNamespace(**usual | {"logprobs": 0, "stop_token_ids_set": ()} | given)
+        self.max_tokens = max_tokens
+        vars(self).update(dict.fromkeys(COUNTERS, 0))
+
+    def append_output_token_ids(self, token):
+        assert token == self.num_tokens - PROMPT
+        self.num_tokens += 1
+
+
+def sent(length, max_tokens=None, max_model_len=999, prefilled_at=None, **given):
+    """What reaches the front end of a request whose token n has the logprob -n and the rank n + 1."""
+    unfinished = {"a": (request := Request(max_tokens or length, **given))}
+    bundler, outputs = Bundler(unfinished, max_model_len, "running"), []
     for token in range(length):
-        last = token == length - 1
-        if last:
-            unfinished.clear()
-        output = SimpleNamespace(
-            request_id="a",
-            new_token_ids=[token],
-            new_logprobs=Rows(np.array([[token]]), np.array([[-token]], np.float32), np.array([1])),
-            finish_reason=0 if last else None,  # vLLM's STOP is 0
-            events=["preempted"] if token == preempted_at else None,
-        )
-        outputs += bundler.pass_on([output], unfinished)
-        bundler.forget_ended(unfinished)
-    assert not bundler._held
+        rows = Rows(np.array([[7], [token]]), np.array([[7], [-token]], np.float32), np.array([7, token + 1]))
+        sampled = SimpleNamespace(req_ids=["aborted", "a"], sampled_token_ids=[[7], [token]], logprobs=rows)
+        vars(request).update(dict.fromkeys(COUNTERS, 1))
+        left = bundler.hold_ordinary({"aborted": 1, "a": 9 if token in (0, prefilled_at) else 1}, sampled)
+        assert "aborted" in left and {getattr(request, name) for name in COUNTERS} == {int("a" in left)}
+        if "a" in left:
+            request.append_output_token_ids(token)
+            if token == length - 1:
+                unfinished.clear()
+            own = Rows(*(column[1:] for column in rows[:3]))
+            outputs.append(SimpleNamespace(request_id="a", new_token_ids=[token], new_logprobs=own))
+            bundler.add_held(outputs[-1])
+        bundler.forget_ended()
+    assert not bundler._bundles
     return outputs
 
 
@@ -35,16 +52,21 @@ def sent(length, stop=(), preempted_at=None):
     ("length", "options", "sizes"),
     [
         (1, {}, [1]),
-        (65, {}, [1, 64]),
-        (140, {}, [1, 64, 64, 11]),
-        (10, {"preempted_at": 4}, [1, 4, 5]),
+        (55, {}, [1, 54]),
+        (140, {}, [1, 54, 64, 21]),
+        (9, {"max_tokens": 99, "eos_token_id": 8}, [1, 8]),
+        (9, {"max_tokens": 99, "stop_token_ids_set": {8}}, [1, 8]),
+        (9, {"max_tokens": 99, "max_model_len": PROMPT + 9}, [1, 8]),
+        (10, {"prefilled_at": 4}, [1, 4, 5]),
         (3, {"stop": ["end"]}, [1, 1, 1]),
+        (3, {"logprobs": 5}, [1, 1, 1]),
     ],
 )
 def test_every_token_arrives_in_order_with_its_logprob(length, options, sizes):
     outputs = sent(length, **options)
     assert [len(each.new_token_ids) for each in outputs] == sizes
     assert [token for each in outputs for token in each.new_token_ids] == list(range(length))
-    rows = [each.new_logprobs for each in outputs]
-    assert np.concatenate([each.logprob_token_ids for each in rows])[:, 0].tolist() == list(range(length))
-    assert np.concatenate([each.logprobs for each in rows])[:, 0].tolist() == [-n for n in range(length)]
+    tokens, logprobs, ranks = (
+        np.concatenate([each.new_logprobs[column] for each in outputs]).ravel() for column in range(3)
+    )
+    assert tokens.tolist() == (-logprobs).tolist() == (ranks - 1).tolist() == list(range(length))

@@ -259,6 +259,14 @@ def test_the_proof_adds_up_over_shards_copies_and_padding():
     )
 
 
+def test_a_checksum_is_the_same_whether_tensors_are_summed_together_or_apart(monkeypatch):
+    tensors = {str(index): torch.randn(size).bfloat16() for index, size in enumerate([8, 64, 3, 8, 4, 64])}
+    apart = {name: proof.fingerprints({name: each})[name] for name, each in tensors.items()}
+    for small_bytes in (0, 16, 1024):
+        monkeypatch.setattr(proof, "SMALL_BYTES", small_bytes)
+        assert list(proof.fingerprints(tensors).items()) == list(apart.items())
+
+
 def test_fused_tensors_are_found_by_their_parts():
     fused = torch.nn.Linear(2, 4)
     fused.output_partition_sizes = [3, 1]

@@ -1,57 +1,88 @@
-"""Has vLLM's engine hand tokens to its HTTP front end in bundles, not one at a time.
+"""Takes ordinary tokens past vLLM's handling of each one, and hands them to its HTTP front end in bundles.
 
-The front end is one Python process, and its work on each output that carries logprobs makes it slower than
-the GPU. Nothing streams from a replica, so nothing is lost by waiting.
-A request's first and last token are never held back, so both keep the weight version that made them.
+With a small model, the Python that vLLM's scheduler and front end run for a token is slower than the GPU. Nothing
+streams from a replica, so nothing is lost by waiting. vLLM itself handles a request's first and last token, so both
+keep the weight version that made them, and one in every `BUNDLE_TOKENS`, which takes those before it along.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 BUNDLE_TOKENS = 64
 
 
+class _Bundle(NamedTuple):
+    stop_ids: set[int]
+    last_length: int
+    """With this many tokens, the request is one short of its limit."""
+    held: list[tuple[int, float, int]]
+    """The token, logprob and rank of each position that has not been sent yet."""
+
+
 class Bundler:
-    """Works on vLLM's `EngineCoreOutput` and `Request` objects."""
+    """Works on vLLM's `Request`, `ModelRunnerOutput` and `EngineCoreOutput` objects."""
 
-    def __init__(self) -> None:
-        self._held: dict[str, list[tuple[int, float, int]]] = {}
-        """The token, logprob and rank of each position that a request has not sent yet."""
+    def __init__(self, unfinished: Mapping[str, Any], max_model_len: int, running: Any) -> None:
+        self._unfinished, self._max_model_len, self._running = unfinished, max_model_len, running
+        self._bundles: dict[str, _Bundle] = {}
 
-    def pass_on(self, outputs: list[Any], unfinished: Mapping[str, Any]) -> list[Any]:
-        return [output for output in outputs if self._is_due(output, unfinished)]
-
-    def forget_ended(self, unfinished: Mapping[str, Any]) -> None:
-        for request_id in self._held.keys() - unfinished.keys():
-            del self._held[request_id]
-
-    def _is_due(self, output: Any, unfinished: Mapping[str, Any]) -> bool:
-        held, rows = self._held.get(output.request_id), output.new_logprobs
-        if held is None:
-            request = unfinished.get(output.request_id)
-            # Stop strings are found in the front end, which must then see each token as it comes.
+    def hold_ordinary(self, scheduled: dict[str, int], sampled: Any) -> dict[str, int]:
+        """Returns the part of `scheduled` that is left for vLLM's `update_from_output`."""
+        rows = sampled.logprobs
+        if not rows or rows.cu_num_generated_tokens is not None:  # then a request may have several rows
+            return scheduled
+        left = dict(scheduled)
+        columns = (rows.logprobs[:, 0].tolist(), rows.sampled_token_ranks.tolist())
+        for name, tokens, logprob, rank in zip(
+            sampled.req_ids, sampled.sampled_token_ids, *columns, strict=False
+        ):
+            bundle, request = self._bundles.get(name), self._unfinished.get(name)
             if (
-                rows
+                bundle
                 and request
-                and request.sampling_params.logprobs == 0
-                and not request.sampling_params.stop
+                and scheduled[name] == len(tokens) == 1
+                and request.status is self._running
+                and not request.num_stale_output_tokens
+                and tokens[0] not in bundle.stop_ids
+                and (length := request.num_tokens) < bundle.last_length
+                and length % BUNDLE_TOKENS
             ):
-                self._held[output.request_id] = []
-            return True
-        if not rows:
-            return True
-        for index, token in enumerate(output.new_token_ids):
-            held.append((token, rows.logprobs.item(index, 0), rows.sampled_token_ranks.item(index)))
-        if output.finish_reason is None and not output.events and len(held) < BUNDLE_TOKENS:
-            return False
-        tokens, logprobs, ranks = zip(*held, strict=True)
-        held.clear()
-        output.new_token_ids = list(tokens)
-        output.new_logprobs = rows._replace(
-            logprob_token_ids=np.array(tokens, np.int32)[:, None],
-            logprobs=np.array(logprobs, np.float32)[:, None],
-            sampled_token_ranks=np.array(ranks),
-        )
-        return True
+                # All that vLLM would change for this token.
+                request.append_output_token_ids(tokens[0])
+                request.num_in_flight_tokens -= 1
+                request.num_output_placeholders -= 1
+                request.num_output_placeholder_steps -= 1
+                bundle.held.append((tokens[0], logprob, rank))
+                del left[name]
+        return left
+
+    def add_held(self, output: Any) -> None:
+        """To what vLLM is about to send."""
+        if not (rows := output.new_logprobs):
+            return
+        if (bundle := self._bundles.get(output.request_id)) is None:
+            self._begin(output.request_id)
+        elif bundle.held:
+            tokens, logprobs, ranks = zip(*bundle.held, strict=True)
+            bundle.held.clear()
+            output.new_token_ids = [*tokens, *output.new_token_ids]
+            output.new_logprobs = rows._replace(
+                logprob_token_ids=np.array(output.new_token_ids, np.int32)[:, None],
+                logprobs=np.array([*logprobs, *rows.logprobs[:, 0]], np.float32)[:, None],
+                sampled_token_ranks=np.array([*ranks, *rows.sampled_token_ranks]),
+            )
+
+    def forget_ended(self) -> None:
+        for name in self._bundles.keys() - self._unfinished.keys():
+            del self._bundles[name]
+
+    def _begin(self, name: str) -> None:
+        if not (request := self._unfinished.get(name)):
+            return
+        given = request.sampling_params
+        sees_each_token = given.stop or given.structured_outputs or given.repetition_detection
+        if given.logprobs == 0 and not sees_each_token:
+            limit = min(request.num_prompt_tokens + request.max_tokens, self._max_model_len)
+            self._bundles[name] = _Bundle({given.eos_token_id, *given.stop_token_ids_set}, limit - 1, [])

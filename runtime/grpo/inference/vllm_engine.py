@@ -8,16 +8,21 @@ import sys
 from typing import Any
 
 from grpo.inference.server import Server
-from grpo.memory import Shape, cache_bytes, sequences_in_flight
+from grpo.memory import BLOCK_TOKENS, Shape, cache_bytes, sequences_in_flight
 from grpo.plan import Variable
 from grpo.pretrained import POLICY, Pretrained, needs_conversion, read_config
 from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
 from grpo.sync.files import folder_of
 
-SPEED_FLAGS = {"--distributed-executor-backend": "mp", "--async-scheduling-depth": 3}
+SPEED_FLAGS = {
+    "--distributed-executor-backend": "mp",
+    "--async-scheduling-depth": 3,
+    "--block-size": BLOCK_TOKENS,
+}
 """With a small model, vLLM's Python is slower than the GPU. So its scheduler and its worker each get a process,
-and they and the GPU each work on another token. `extraArgs` come later, and so may replace these."""
+they and the GPU each work on another token, and there are fewer cache blocks to look after.
+`extraArgs` come later, and so may replace these."""
 
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of adapter slot that vLLM offers."""

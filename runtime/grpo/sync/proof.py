@@ -5,6 +5,7 @@ and ignores the zeros that vLLM pads a vocabulary with. It is meant to catch a s
 tensor; it cannot see elements that have changed places within one.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -12,19 +13,24 @@ import torch
 Fingerprints = dict[str, list[int]]
 """For each tensor, its checksum and its number of elements."""
 
+SMALL_BYTES = 2**20
+"""Up to this size a kernel's launch takes longer than its work, so tensors of one size are summed together."""
+
 
 def fingerprints(tensors: Mapping[str, torch.Tensor]) -> Fingerprints:
-    sums, sizes = [], []
-    for tensor in tensors.values():
-        words = tensor.reshape(-1)
-        if words.nbytes % 4:
-            words = torch.nn.functional.pad(words, (0, 1))
-        sums.append(words.view(torch.int32).sum(dtype=torch.int32))
-        sizes.append(tensor.numel())
-    return {
-        name: [total, size]
-        for name, total, size in zip(tensors, torch.stack(sums).tolist(), sizes, strict=True)
-    }
+    sizes, sums = {}, {}
+    small: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        sizes[name], flat = tensor.numel(), tensor.reshape(-1)
+        words = (torch.nn.functional.pad(flat, (0, 1)) if flat.nbytes % 4 else flat).view(torch.int32)
+        if words.nbytes <= SMALL_BYTES:
+            small[words.nbytes][name] = words
+        else:
+            sums[name] = words.sum(0, keepdim=True, dtype=torch.int32)
+    names = [*sums, *(name for alike in small.values() for name in alike)]
+    together = [torch.stack([*alike.values()]).sum(1, dtype=torch.int32) for alike in small.values()]
+    totals = dict(zip(names, torch.cat([*sums.values(), *together]).tolist(), strict=True))
+    return {name: [totals[name], size] for name, size in sizes.items()}
 
 
 def first_mismatch(

@@ -27,15 +27,16 @@ def mapped(handles: str) -> dict[str, Tensor]:
 def fill(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor], aliases: Mapping[str, str]) -> None:
     """A tensor that only one side has is left for the proof to name."""
     for bucket in in_buckets(targets):  # one kernel for each, and the sources may be made only now
-        pairs = []
+        into, origins = [], []
         for name, target in bucket.items():
             if (source := sources.get(aliases.get(name, name))) is not None:
                 if target.shape != source.shape:  # vLLM pads the vocabulary
                     target[len(source) :].zero_()
                     target = target[: len(source)]
-                pairs.append((target, source))
-        if pairs:
-            torch._foreach_copy_(*zip(*pairs, strict=True))
+                into.append(target)
+                origins.append(source)
+        if into:
+            torch._foreach_copy_(into, origins)
     torch.cuda.synchronize()
 
 
