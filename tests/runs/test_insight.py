@@ -162,3 +162,10 @@ def test_each_suite_loads_and_names_a_faulty_variant(file):
     assert len(load_comparison(file, [])[2]) >= 2
     with pytest.raises(SpecError, match=r"^variants\.[\w-]+: spec\.training\.step: unknown field"):
         load_comparison(file, ["training.step=1"])
+
+
+def test_a_variant_that_is_left_out_need_not_be_able_to_run():
+    file, on_cpu = ROOT / "examples/compare/engines.yaml", ["training.gpus=0"]
+    assert list(load_comparison(file, on_cpu, ["transformers"])[2]) == ["transformers"]
+    with pytest.raises(SpecError, match="there is no variant vlm; there are transformers, vllm"):
+        load_comparison(file, on_cpu, ["vlm"])

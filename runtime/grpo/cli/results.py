@@ -32,10 +32,7 @@ def compare(
     from grpo.compare import runner, stacks, suite
     from grpo.local.machine import choose_gpus
 
-    comparison, base, runs = suite.load_comparison(file, overrides or ())
-    if unknown := set(only or ()) - set(runs):
-        raise SpecError(f"--only: there is no variant {min(unknown)}; there are {', '.join(runs)}")
-    runs = {name: run for name, run in runs.items() if not only or name in only}
+    comparison, base, runs = suite.load_comparison(file, overrides or (), only or ())
     stack = (
         stacks.OnCluster(base, Kubectl(namespace, context))
         if cluster

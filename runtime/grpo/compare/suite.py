@@ -29,13 +29,21 @@ class Comparison(Section):
     every_step_changes_weights: bool = False
 
 
-def load_comparison(file: Path, overrides: Sequence[str]) -> tuple[Comparison, Path, dict[str, GRPORun]]:
-    """Also the folder for relative paths, and each variant as a run. A fault in any is found before one starts."""
+def load_comparison(
+    file: Path, overrides: Sequence[str], only: Sequence[str] = ()
+) -> tuple[Comparison, Path, dict[str, GRPORun]]:
+    """Also the folder for relative paths, and the chosen variants as runs. A fault is found before any starts."""
     comparison = parse(Comparison, read_document(file, "GRPOComparison"))
     base = file.absolute().parent / (comparison.base or file.name)
     common = _laid_over(read_document(base, KIND).get("spec") if comparison.base else {}, comparison.spec)
+    if unknown := set(only) - set(comparison.variants):
+        raise SpecError(
+            f"--only: there is no variant {min(unknown)}; there are {', '.join(comparison.variants)}"
+        )
     runs = {}
     for name, changes in comparison.variants.items():
+        if only and name not in only:
+            continue
         metadata = comparison.metadata.model_dump(exclude_none=True) | {
             "name": f"{comparison.metadata.name}-{name}"
         }
