@@ -56,6 +56,8 @@ class Job(NamedTuple):
 
 class Engine(WorkerExtension, GlooReceiver):
     def __init__(self, source: Pretrained, dtype: str, on_gpu: bool) -> None:
+        # cuDNN would build a plan for each new shape, and every token has one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self._model = text_model.load(source, dtype)
         self._model.to("cuda" if on_gpu else "cpu").requires_grad_(False)
         self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(source.name, revision=source.revision)
