@@ -80,7 +80,7 @@ class Launcher:
                 # The first rank goes first, since it needs all the others for its checkpoint.
                 for pod in sorted(self._pods, key=lambda pod: pod.name != "trainer"):
                     self._pods[pod].stop(asked=bool(signals), impatient=lambda: len(signals) > 1)
-                self._outputs.access.unlink()
+                self._outputs.access.unlink(missing_ok=True)
                 self._listener.close()
         except RunError as error:
             with contextlib.suppress(OSError):  # the error may be a full disk
