@@ -259,6 +259,17 @@ def test_the_proof_adds_up_over_shards_copies_and_padding():
     )
 
 
+def test_each_data_parallel_copy_must_prove_its_weights():
+    norm = torch.randn(4).bfloat16()
+    fresh, stale = (proof.fingerprints({"norm": each}) for each in (norm, norm * 2))
+    assert proof.first_mismatch(fresh, {}, [fresh] * 4, 2) is None
+    found = proof.first_mismatch(fresh, {}, [fresh, fresh, fresh, stale], 2)
+    assert found == "its tensor norm differs from the trainer's, in data-parallel copy 1"
+    assert (
+        proof.first_mismatch(fresh, {}, [fresh], 2) == "1 worker(s) answered for its 2 data-parallel copies"
+    )
+
+
 def test_a_checksum_is_the_same_whether_tensors_are_summed_together_or_apart(monkeypatch):
     tensors = {str(index): torch.randn(size).bfloat16() for index, size in enumerate([8, 64, 3, 8, 4, 64])}
     apart = {name: proof.fingerprints({name: each})[name] for name, each in tensors.items()}

@@ -77,7 +77,7 @@ def test_on_a_gpu_that_is_listed_twice_the_cache_has_a_fixed_size(command, model
     assert any(flag.startswith("--kv-cache-memory-bytes=") for flag in command(model))
 
 
-def test_the_gate_pauses_the_engine_itself_and_serves_the_workers_gpu_memory(monkeypatch, tmp_path):
+def test_the_gate_pauses_the_engine_itself_and_hears_every_copys_workers(monkeypatch, tmp_path):
     (tmp_path / "spec.json").write_text(json.dumps(document()))
     for name, value in {
         "TOKEN": "t",
@@ -90,7 +90,7 @@ def test_the_gate_pauses_the_engine_itself_and_serves_the_workers_gpu_memory(mon
     app = new_app("vLLM")
     app.add_middleware(VllmGate)
     engine = app.state.engine_client = AsyncMock()
-    engine.collective_rpc.return_value = [[5, 80], [7, 80]]
+    engine.engine_core.call_utility_all_async.return_value = [[[5, 80]], [[7, 80]]]
     url = served(app)
     with pytest.raises(Refused, match="needs the run's token"):
         ReplicaControl(url, "other", attempt=1).pause()
@@ -99,6 +99,10 @@ def test_the_gate_pauses_the_engine_itself_and_serves_the_workers_gpu_memory(mon
     line = b'grpo_gpu_memory_bytes{role="inference",run="tiny"} 7.0'
     until(lambda: line in Connection("it", url, "").call("GET", "/metrics"), "the metric", seconds=10)
     telemetry.workers_gpu_memory.clear()
+    assert ReplicaControl(url, "t", attempt=1).call_workers("any") == [[5, 80], [7, 80]]
+    engine.engine_core.call_utility_all_async.side_effect = Exception("the worker's reason")
+    with pytest.raises(Refused, match="the worker's reason"):
+        ReplicaControl(url, "t", attempt=1).call_workers("any")
 
 
 def test_a_restart_serves_the_versions_files_from_the_same_path(command, model, tmp_path):

@@ -6,7 +6,8 @@ from typing import Any
 
 from starlette.background import BackgroundTask
 from starlette.datastructures import Headers
-from starlette.responses import Response
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from grpo.inference.client import ATTEMPT_HEADER, FILES, GENERATE, RESTART
@@ -64,15 +65,40 @@ class VllmGate(Gate):
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("path") == "/metrics" and (self._asking is None or self._asking.done()):
             # For the next scrape: the workers answer nothing while they take weights.
-            self._asking = asyncio.create_task(_note_gpu_memory(scope["app"].state.engine_client))
-        if (scope.get("method"), scope.get("path")) != ("POST", "/pause"):
-            return await self._vllm(scope, receive, send)
-        # vLLM's own route then sleeps for 20 ms, so that a caller sees earlier answers first. Ours has none to see.
-        await scope["app"].state.engine_client.engine_core.pause_generation_async(
-            mode="keep", clear_cache=True
+            self._asking = asyncio.create_task(_note_gpu_memory(scope["app"]))
+        own = _OWN_ROUTES.get(scope["path"]) if scope.get("method") == "POST" else None
+        app = await own(Request(scope, receive)) if own else self._vllm
+        await app(scope, receive, send)
+
+
+async def _pause(request: Request) -> Response:
+    """vLLM's own route then sleeps for 20 ms, so that a caller sees earlier answers first. Ours has none to see."""
+    await _engines(request.app).pause_generation_async(mode="keep", clear_cache=True)
+    return Response()
+
+
+async def _call_workers(request: Request) -> Response:
+    """vLLM's own route answers for the first data-parallel copy alone, and the proof needs them all."""
+    call = await request.json()
+    try:
+        return JSONResponse(
+            {"results": await _from_every_worker(request.app, call["method"], call["kwargs"])}
         )
-        await Response()(scope, receive, send)
+    except Exception as error:  # vLLM raises a bare one
+        return refusal(500, str(error))
 
 
-async def _note_gpu_memory(engine: Any) -> None:
-    workers_gpu_memory[:] = filter(None, await engine.collective_rpc("grpo_gpu_memory"))
+_OWN_ROUTES = {"/pause": _pause, "/collective_rpc": _call_workers}
+
+
+async def _note_gpu_memory(app: Any) -> None:
+    workers_gpu_memory[:] = filter(None, await _from_every_worker(app, "grpo_gpu_memory", {}))
+
+
+async def _from_every_worker(app: Any, method: str, arguments: dict[str, Any]) -> list[Any]:
+    copies = await _engines(app).call_utility_all_async("collective_rpc", method, None, (), arguments)
+    return [answer for workers in copies for answer in workers]
+
+
+def _engines(app: Any) -> Any:
+    return app.state.engine_client.engine_core

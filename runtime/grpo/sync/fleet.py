@@ -150,9 +150,11 @@ class Fleet:
             replica.pause()
             link.send(version)
             _bytes.labels(mode).inc(size)
-            mismatch = proof.first_mismatch(
-                expected, self._weights.aliases, replica.call_workers(link.proof_method)
+            workers, copies = (
+                replica.call_workers(link.proof_method),
+                self._settings.spec.inference.data_parallel,
             )
+            mismatch = proof.first_mismatch(expected, self._weights.aliases, workers, copies)
             if not mismatch:
                 link.resume(version)
                 self.pause_seconds = max(self.pause_seconds, time.monotonic() - paused_at)

@@ -34,9 +34,24 @@ def fingerprints(tensors: Mapping[str, torch.Tensor]) -> Fingerprints:
 
 
 def first_mismatch(
-    expected: Fingerprints, aliases: Mapping[str, str], workers: Sequence[Fingerprints]
+    expected: Fingerprints,
+    aliases: Mapping[str, str],
+    workers: Sequence[Fingerprints],
+    data_parallel: int = 1,
 ) -> str | None:
     """What differs between the trainer's tensors and those of a replica's workers, if anything does."""
+    size, rest = divmod(len(workers), data_parallel)
+    if rest or not size:
+        return f"{len(workers)} worker(s) answered for its {data_parallel} data-parallel copies"
+    for index in range(data_parallel):
+        if found := _in_one_copy(expected, aliases, workers[index * size : (index + 1) * size]):
+            return f"{found}, in data-parallel copy {index}" if data_parallel > 1 else found
+    return None
+
+
+def _in_one_copy(
+    expected: Fingerprints, aliases: Mapping[str, str], workers: Sequence[Fingerprints]
+) -> str | None:
     for name in {**expected, **workers[0]}:
         if name not in workers[0]:
             return f"it has no tensor {name}"
