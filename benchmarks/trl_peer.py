@@ -17,7 +17,7 @@ from trl import GRPOConfig, GRPOTrainer
 from grpo.env import builtin
 from grpo.spec import RunSpec, load_run
 
-MICRO_BATCH = 16
+TUNED = {"generation_kwargs": {"detokenize": False}, "pad_to_multiple_of": 8}
 
 
 def sums_of(model: torch.nn.Module) -> torch.Tensor:
@@ -86,6 +86,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--correction", default="sequence_mask", help="TRL's vllm_importance_sampling_mode")
+    parser.add_argument("--micro-batch", type=int, default=16)
+    parser.add_argument("--tuned", action="store_true", help="compile the layers, and have vLLM make no text")
     args = parser.parse_args()
     spec, base = load_run(args.file, args.set).spec, args.file.parent
     training, sampling = spec.training, spec.sampling
@@ -97,8 +99,8 @@ def main() -> None:
         max_completion_length=sampling.max_tokens,
         learning_rate=training.learning_rate,
         lr_scheduler_type=training.schedule,
-        per_device_train_batch_size=MICRO_BATCH,
-        gradient_accumulation_steps=training.prompts_per_step * sampling.group_size // MICRO_BATCH,
+        per_device_train_batch_size=args.micro_batch,
+        gradient_accumulation_steps=training.prompts_per_step * sampling.group_size // args.micro_batch,
         model_init_kwargs={"dtype": torch.float32},
         bf16=True,
         gradient_checkpointing=False,
@@ -110,11 +112,17 @@ def main() -> None:
         vllm_importance_sampling_mode=args.correction,
         save_strategy="no",
         report_to="none",
+        **(TUNED if args.tuned else {}),
     )
     meter = Meter(args.output / "metrics.jsonl", reward_of(spec, base, args.output))
-    GRPOTrainer(
+    trainer = GRPOTrainer(
         spec.model.name, meter.reward, config, train_dataset=dataset_of(spec, base), callbacks=[meter]
-    ).train()
+    )
+    if args.tuned:
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape
+        for layer in trainer.model.model.layers:
+            layer.compile(dynamic=True)
+    trainer.train()
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from grpo.spec import load_run
 
 HERE = Path(__file__).parent.absolute()
 W1 = HERE / "w1.yaml"
-PEER = "trl"
+PEERS = {"trl": [], "trl-tuned": ["--tuned"], "trl-tuned-32": ["--tuned", "--micro-batch=32"]}
 CACHES = ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 SAVED_STEP = 6
 LONG = ["sampling.maxTokens=16384", "inference.maxModelLen=16896", "training.promptsPerStep=1"]
@@ -29,7 +29,7 @@ LONG = ["sampling.maxTokens=16384", "inference.maxModelLen=16896", "training.pro
 CASES = {
     "shared": [],
     "stale": ["training.maxStaleness=1"],
-    PEER: [],
+    **{name: [] for name in PEERS},
     "warm": [f"checkpoint.everySteps={SAVED_STEP}"],  # `shared` again, on the compile caches that it left
     "sleep": ["weightSync.sleep=true"],
     "lora": ["weightSync.mode=lora"],
@@ -46,12 +46,12 @@ def changes_of(case: str, args: argparse.Namespace) -> list[str]:
         "environments[0].dataset.path": str(args.data),
         "training.steps": args.steps,
     }
-    own = [] if case == PEER else [*CASES[case], *args.set]
+    own = [] if case in PEERS else [*CASES[case], *args.set]
     return [*(f"{field}={json.dumps(value)}" for field, value in given.items()), *own]
 
 
 def command_of(case: str, changes: list[str], folder: Path) -> list[str]:
-    program = [str(HERE / "trl_peer.py")] if case == PEER else ["-m", "grpo", "run"]
+    program = [str(HERE / "trl_peer.py"), *PEERS[case]] if case in PEERS else ["-m", "grpo", "run"]
     gpus = ["--gpus=0,0"] if case == "nccl" else []
     return [
         sys.executable,
@@ -108,18 +108,18 @@ def main() -> None:
     }
     for case in dict.fromkeys(args.only):
         (folder := args.output / case).mkdir(parents=True)
-        caches = (args.caches or args.output / "caches") / (PEER if case == PEER else "grpo")
+        caches = (args.caches or args.output / "caches") / ("trl" if case in PEERS else "grpo")
         variables = os.environ | {name: str(caches / name.lower()) for name in CACHES}
         command = command_of(case, changes := changes_of(case, args), folder)
         cases[case] = {"command": command, "empty_caches": not caches.exists()}
         cases[case] |= measure(command, folder, variables, load_run(W1, changes).spec.training)
-        if case != PEER:
+        if case not in PEERS:
             cases[case]["estimated_gpu_gib"] = estimated_gib(changes)
         speeds = {
             name: each["tokens_per_second"]["median"] for name, each in cases.items() if "steps" in each
         }
-        if PEER in speeds:
-            report["times_trl"] = {name: speed / speeds[PEER] for name, speed in speeds.items()}
+        if best := max(speeds.get(name, 0) for name in PEERS):
+            report["times_fastest_trl"] = {name: speed / best for name, speed in speeds.items()}
         (args.output / "report.json").write_text(json.dumps(report, indent=2, default=str))
         print(f"{case}: {cases[case].get('error') or f'{speeds[case]:,.0f} tokens/s'}", flush=True)
     sys.exit(any("error" in each for each in cases.values()))
