@@ -40,9 +40,24 @@ def test_the_cache_fits_the_batch_but_leaves_the_trainer_room():
     assert cache_bytes(QWEN_1_5B, w1(), 32_640, 1e9) == 32_768 * TOKEN_BYTES
 
 
-def test_the_estimate_for_w1_is_near_its_measured_peak():
-    [roles] = Estimator(QWEN_1_5B, 1024, 140 * GIB).by_pod(w1()).values()
-    assert sum(roles.values()) / GIB == pytest.approx(46, rel=0.15)
+QWEN_4B = Shape(layers=36, hidden=2560, intermediate=9728, queries=4096, keys=1024, embeddings=151_936 * 2560)
+LLAMA_8B = Shape(
+    layers=32, hidden=4096, intermediate=14_336, queries=4096, keys=1024, embeddings=128_256 * 8192
+)
+THRIFTY = {"promptsPerStep": 8, "maxStaleness": 1, "optimizer": "adamw_8bit", "gradientCheckpointing": True}
+
+
+@pytest.mark.parametrize(
+    ("shape", "context", "changes", "measured_gib"),
+    [
+        (QWEN_1_5B, 1024, {"training": {"maxStaleness": 1}}, 48.2),
+        (QWEN_4B, 8192, {"training": THRIFTY}, 70.2),
+        (LLAMA_8B, 8192, {"training": THRIFTY, "weightSync": {"mode": "lora"}}, 54.8),
+    ],
+)
+def test_the_estimate_is_near_the_peak_measured_on_an_h100(shape, context, changes, measured_gib):
+    [roles] = Estimator(shape, context, 79.2 * GIB).by_pod(w1(**changes)).values()
+    assert sum(roles.values()) / GIB == pytest.approx(measured_gib, rel=0.15)
 
 
 def test_each_remedy_fits_and_has_no_change_to_spare():
