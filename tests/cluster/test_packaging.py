@@ -6,7 +6,9 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from typer.testing import CliRunner
 
+from grpo.cli.main import app
 from grpo.spec import cel, crd, load_run
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +28,10 @@ def test_the_lists_of_fixed_and_live_fields_name_fields_that_exist():
         for name in path.split("."):
             node = node["properties"][name]
         assert node["description"]
+
+
+def test_the_command_tells_its_version():
+    assert CliRunner().invoke(app, ["--version"]).output == f"grpo-operator {version('grpo-operator')}\n"
 
 
 def test_the_chart_has_the_projects_version():

@@ -99,6 +99,13 @@ def test_a_fault_is_named_by_its_path(load, addition, message):
     assert message in str(error.value)
 
 
+def test_a_file_for_another_command_says_which(load):
+    with pytest.raises(
+        SpecError, match=r"is a GRPOComparison, which is for `grpo compare`; this needs a GRPORun$"
+    ):
+        load(MINIMAL.replace("GRPORun", "GRPOComparison"))
+
+
 def test_lora_mode_implies_an_adapter_and_a_learning_rate_to_suit(load):
     training = load(MINIMAL, "weightSync.mode=lora").training
     assert (training.lora.rank, training.lora.alpha, training.learning_rate) == (16, 32, 1e-5)

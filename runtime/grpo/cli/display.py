@@ -86,4 +86,4 @@ def show_result(outputs: Outputs) -> None:
 
 
 def _shortened(text: str) -> str:
-    return plain(text if len(text) <= 200 else f"{text[:100]} ... {text[-95:]}", keep="")
+    return plain(text if len(text) <= 100 else f"{text[:50]} ... {text[-45:]}", keep="")

@@ -14,6 +14,8 @@ from grpo.spec.run import GRPORun
 
 M = TypeVar("M", bound=BaseModel)
 
+_TAKEN_BY = {"GRPORun": "`grpo run`", "GRPOComparison": "`grpo compare`"}
+
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, where PyYAML would silently keep the last."""
@@ -48,6 +50,8 @@ def read_document(file: Path, kind: str) -> dict[str, Any]:
         raise SpecError(f"{file}: not valid YAML: {' '.join(str(error).split())}") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise SpecError(f"{file}: must hold one {kind} and nothing else")
+    if (found := documents[0].get("kind")) != kind and isinstance(found, str) and found in _TAKEN_BY:
+        raise SpecError(f"{file}: is a {found}, which is for {_TAKEN_BY[found]}; this needs a {kind}")
     return documents[0]
 
 
