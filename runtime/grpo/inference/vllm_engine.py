@@ -106,8 +106,8 @@ def start(
     chosen: dict[str, object] = {"--host": host, "--port": port, **SPEED_FLAGS}
     config = read_config(model, POLICY)
     if slides_in_every_layer(config.get_text_config(), max_model_len):
-        # Such a model gets wrong logprobs on an H200. The likely cause: vLLM captures FlashAttention 3 with
-        # the window, but plans a batch that is shorter than the window without.
+        # Or its logprobs are wrong. The likely cause: vLLM captures FlashAttention 3 with the window, but
+        # plans a batch that is shorter than the window without.
         chosen["--compilation-config.cudagraph_mode"] = "PIECEWISE"
     if settings.spec.weight_sync.restart or needs_conversion(config):
         model, has_weights = own_folder(settings, model, version)
