@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -160,14 +161,22 @@ class Outputs:
 
     def eval_reward(self, step: int) -> float | None:
         """The mean over all environments' scored samples."""
-        rows = [row for row in self.rows(EVAL) if row["step"] == step and row["samples"]]
-        samples = sum(row["samples"] for row in rows)
-        return sum(row["reward"] * row["samples"] for row in rows) / samples if samples else None
+        return self._eval_rewards().get(step)
 
     def best_step(self, among: Container[int]) -> int | None:
         """The first of those with the best evaluation."""
-        steps = {row["step"] for row in self.rows(EVAL) if row["step"] in among and row["samples"]}
-        return max(sorted(steps), key=lambda step: self.eval_reward(step) or 0, default=None)
+        rewards = {step: reward for step, reward in sorted(self._eval_rewards().items()) if step in among}
+        return max(rewards, key=rewards.__getitem__, default=None)
+
+    def _eval_rewards(self) -> dict[int, float]:
+        by_step = defaultdict(list)
+        for row in self.rows(EVAL):
+            if row["samples"]:
+                by_step[row["step"]].append(row)
+        return {
+            step: sum(row["reward"] * row["samples"] for row in rows) / sum(row["samples"] for row in rows)
+            for step, rows in by_step.items()
+        }
 
     def write_summary(
         self, status: Literal["Complete", "Failed"], message: str, alarms: Sequence[Alarm] = ()
