@@ -110,9 +110,9 @@ class Trainer:
         self._report()
         self._fleet.publish(self._version)
         gc.freeze()  # or a collection walks all that PyTorch has loaded, in the middle of a step
+        self._step_ended_at = time.monotonic()  # the first batch is sampled during the evaluation
         if not any(row["step"] == self._step for row in self._outputs.rows(EVAL)):
             self._evaluate_if_due()
-        self._step_ended_at = time.monotonic()
         while self._step < self._spec.training.steps:
             self._report(phase="training")
             self._take_step()
