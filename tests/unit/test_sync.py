@@ -20,13 +20,13 @@ from grpo.outputs import Outputs
 from grpo.plan import plan
 from grpo.pretrained import Pretrained
 from grpo.rollout.messages import Peer, Roster, Version
-from grpo.sync import link, lora, proof
+from grpo.sync import link, lora, proof, shared
 from grpo.sync.fleet import Fleet
 from grpo.sync.layout import checkpoint_views
 from grpo.sync.link import together
 from grpo.trainer import sync_check
 from grpo.trainer.crew import Crew
-from grpo.trainer.export import weights_of
+from grpo.trainer.export import weights_to_sync
 from grpo.trainer.packing import Episode, pack
 
 REQUEST = Generation([3, 4], 2, 1, 1, seed=0)
@@ -56,11 +56,11 @@ def new_replica(tmp_path, monkeypatch):
     monkeypatch.setenv("GRPO_TOKEN", "secret")
     monkeypatch.setenv("GRPO_STATE", str(tmp_path))
 
-    def new_replica(tied=True):
+    def new_replica(tied=True, dtype="float32"):
         source = Pretrained(
             str(tiny_model.save(tempfile.mkdtemp(dir=tmp_path), tie_word_embeddings=tied)), None
         )
-        engine = Engine(source, "float32", on_gpu=False)
+        engine = Engine(source, dtype, on_gpu=False)
         url = harness.served(create_app(engine))
         threading.Thread(target=engine.run, daemon=True).start()
         return SimpleNamespace(
@@ -85,7 +85,7 @@ class Trainer:
             FakeRollout(replicas),
         )
         settings = SimpleNamespace(spec=self.spec, plan=plan(self.spec), token="secret")
-        weights = weights_of(Crew(self.learner), "scaled" if mode == "lora" else "merged")
+        weights = weights_to_sync(Crew(self.learner), settings.plan)
         self.fleet = Fleet(settings, self.rollout, self.rollout, weights)
         self.change()
 
@@ -185,6 +185,24 @@ def test_the_check_passes_and_visits_every_layer(replica, way, tmp_path):
     rounds = list(Outputs(tmp_path).rows("sync_check.jsonl"))
     assert {"model.layers.0", "model.layers.1"} <= {each["layer"] for each in rounds}
     assert all(each["gap"] < 1e-5 < 1e-3 < each["change"] for each in rounds)
+
+
+def test_with_one_copy_the_checks_noise_reaches_the_replica_only_by_the_sync(
+    new_replica, tmp_path, monkeypatch
+):
+    replica, fill = new_replica(dtype="bfloat16"), shared.fill
+    monkeypatch.setattr(shared, "export", lambda _: "handles")
+    monkeypatch.setattr(shared, "mapped", lambda _: checkpoint_views(replica.engine.get_model()))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    trainer = Trainer(replica, mode="shared", gpus=1)
+    assert plan(trainer.spec).one_copy and trainer.check(tmp_path).startswith("6 syncs passed")
+
+    def without_one(targets, *others):
+        fill({name: each for name, each in targets.items() if "layers.1.mlp.up_proj" not in name}, *others)
+
+    monkeypatch.setattr(shared, "fill", without_one)
+    with pytest.raises(FatalError, match=r"failed the proof.*layers\.1\.mlp\.up_proj"):
+        trainer.check(tmp_path)
 
 
 def test_the_check_fails_for_weights_that_arrive_but_are_not_used(replica, tmp_path, monkeypatch):

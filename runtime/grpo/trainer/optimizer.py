@@ -68,8 +68,7 @@ class Optimizer:
             torch.nn.utils.clip_grads_with_norm_(masters, self._max_grad_norm, norm, foreach=True)
             self._adamw.step(rate)
             self.updates += 1
-            if not self._borrows:
-                self.refresh()
+            self.refresh(borrowed_too=False)
         self.zero_grad()
         return value
 
@@ -116,7 +115,7 @@ class Optimizer:
         self._adamw.set_updates(updates)
         self.refresh()
 
-    def refresh(self) -> None:
+    def refresh(self, borrowed_too: bool = True) -> None:
         """Cast the master weights for the model to compute with."""
-        if self._copies:
+        if self._copies and (borrowed_too or not self._borrows):
             torch._foreach_copy_(self._copies, list(self.masters.values()))

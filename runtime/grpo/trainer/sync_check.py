@@ -94,19 +94,24 @@ class SyncCheck:
                 self._crew.call(_set_noise, self._layers[layer], 2.0**doubling, seed)
                 if (self._probe.logprobs(fixed) - before).abs().mean() >= wanted:
                     break
+            # Where the trainer computes with the replica's tensors, those tries have changed them without a sync.
+            self._crew.call(_remove_noise)
+            self._crew.call(_set_noise, self._layers[layer], 2.0**doubling, seed, borrowed_too=False)
             yield
         finally:
             self._crew.call(_remove_noise)
 
 
-def _set_noise(learner: Learner, sizes: dict[str, float], scale: float, seed: int) -> None:
+def _set_noise(
+    learner: Learner, sizes: dict[str, float], scale: float, seed: int, borrowed_too: bool = True
+) -> None:
     torch.manual_seed(seed * learner.ranks.count + learner.ranks.rank)
     for name, size in sizes.items():
         master = learner.optimizer.masters[name]
         if name not in _originals:
             _originals[name] = master.clone()
         torch.add(_originals[name], torch.randn_like(master), alpha=size * scale, out=master)
-    learner.optimizer.refresh()
+    learner.optimizer.refresh(borrowed_too)
 
 
 def _remove_noise(learner: Learner) -> None:
