@@ -27,12 +27,12 @@ OWNED = {
 }
 
 
-def check_extra_args(arguments: list[str]) -> list[str]:
+def check_extra_args(arguments: list[str], *, owned_flags: dict[str, str] = OWNED) -> list[str]:
     for argument in arguments:
         # vLLM also takes a flag with underscores, with a dotted key, negated, or cut short.
         name = argument.split()[0].partition("=")[0] if argument.strip() else ""
         flag = name.partition(".")[0].replace("_", "-").replace("--no-", "--", 1)
-        for owned, advice in OWNED.items():
+        for owned, advice in owned_flags.items():
             if flag == owned or (len(flag) > 2 and flag.startswith("--") and owned.startswith(flag)):
                 raise ValueError(f"{name} cannot be passed: {advice}")
     return arguments
