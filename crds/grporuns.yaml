@@ -3205,10 +3205,11 @@ spec:
                 == ((has(oldSelf.training) && has(oldSelf.training.maxGradNorm)) ? oldSelf.training.maxGradNorm
                 : 1.0)'
             - fieldPath: .training.maxStaleness
-              message: cannot change once the run exists
-              rule: '((has(self.training) && has(self.training.maxStaleness)) ? self.training.maxStaleness : 1)
-                == ((has(oldSelf.training) && has(oldSelf.training.maxStaleness)) ? oldSelf.training.maxStaleness
-                : 1)'
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.training) && has(self.training.maxStaleness)) ? self.training.maxStaleness
+                : 1) == ((has(oldSelf.training) && has(oldSelf.training.maxStaleness)) ? oldSelf.training.maxStaleness
+                : 1))'
             - fieldPath: .training.gpus
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

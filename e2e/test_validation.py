@@ -126,6 +126,7 @@ FIXED, PAUSED = "cannot change once the run exists", "only while the run is susp
             None,
         ),
         ({"training": {"gpus": 1}}, PAUSED),
+        ({"training": {"maxStaleness": 1}}, PAUSED),
         ({"pods": {"all": {"affinity": {"nodeAffinity": {}}}}}, PAUSED),
         ({"suspend": True, "training": {"gpus": 1}, "pods": {"env": {"image": "other"}}}, None),
     ],

@@ -113,6 +113,14 @@ def test_a_rewind_voids_what_came_from_abandoned_weights_and_refuses_the_old_att
         ledger.commit(Version(1, 3))
 
 
+@pytest.mark.parametrize(("staleness", "lacking"), [(0, 2), (1, 1), (2, 1)])
+def test_a_resume_with_less_staleness_samples_again(ledger, staleness, lacking):
+    begin(ledger, step=1)
+    submit(ledger, ledger.lease(1, now=0)[0], group(oldest=0))
+    begin(ledger, step=1, staleness=staleness)
+    assert ledger.unsettled(2, "train", 2) == lacking
+
+
 def test_a_start_without_a_checkpoint_keeps_nothing(ledger):
     begin(ledger, staleness=0)
     submit(ledger, ledger.lease(1, now=0)[0], group())

@@ -44,6 +44,13 @@ class LedgerMachine(RuleBasedStateMachine):
         self.leases = {}
         self.ledger.publish(Publication(version=Version(self.attempt, self.step), replicas=[]))
 
+    @rule(staleness=st.integers(0, 2))
+    def resume_with(self, staleness):
+        if staleness < self.schedule.max_staleness:
+            self.settled = {}
+        self.schedule = self.schedule.model_copy(update={"max_staleness": staleness})
+        self.rewind()
+
     @rule(limit=st.integers(1, 5))
     def lease(self, limit):
         window = self.slots_of(self.step + 1 + self.schedule.max_staleness)

@@ -58,6 +58,11 @@ def test_a_resume_allows_another_layout_and_more_steps(outputs):
     )
 
 
+def test_a_run_that_ran_out_of_memory_may_resume_with_sleep(outputs):
+    outputs.take_over(Record(spec=harness.spec(training={"maxStaleness": 1}), inputs=inputs()))
+    assert outputs.check_resumable(harness.spec(training={"gpus": 1}, weightSync={"sleep": True}))
+
+
 def test_a_run_that_saved_nothing_may_be_mended_and_started_again(outputs):
     outputs.checkpoint(4).rmdir()
     assert outputs.check_resumable(harness.spec(seed=1)) is None

@@ -76,14 +76,15 @@ class Ledger:
         """Rewind to the trainer's checkpoint. Nothing is leased until it publishes those weights."""
         self.flush()  # or a group of the old attempt could land in a slot of the new one
         attempt = max(self.state.attempt, request.after) + 1
+        # Without a checkpoint nothing ties the old groups to this experiment. Under a lower limit they may be too old.
+        keeps_none = not request.step or request.schedule.max_staleness < self.state.schedule.max_staleness
         with self._changing(
             attempt=attempt, schedule=request.schedule, committed=request.step, published=None
         ):
-            # Without a checkpoint nothing ties the old groups to this experiment, so none is kept.
             self._db.execute(
-                "DELETE FROM slots WHERE kind = 'eval' OR step <= :step OR :step = 0"
+                "DELETE FROM slots WHERE kind = 'eval' OR step <= :step OR :keeps_none"
                 " OR newest IS NULL OR newest > :step",
-                {"step": request.step},
+                {"step": request.step, "keeps_none": keeps_none},
             )
         return attempt
 

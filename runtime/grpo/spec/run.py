@@ -38,7 +38,6 @@ EXPERIMENT_FIELDS = (
     "training.startFrom",
     "training.weightDecay",
     "training.maxGradNorm",
-    "training.maxStaleness",
     "evaluation.samples",
     "evaluation.temperature",
     "evaluation.maxTokens",
