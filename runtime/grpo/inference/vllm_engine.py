@@ -7,6 +7,8 @@ import socket
 import sys
 from typing import Any
 
+import torch  # now, while the role waits for the run's inputs, and not after
+
 from grpo.inference.server import Server
 from grpo.memory import BLOCK_TOKENS, Shape, cache_bytes, sequences_in_flight
 from grpo.plan import Variable
@@ -67,8 +69,6 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
 
 def memory_flags_beside_trainer(settings: Settings, shape: Shape, max_model_len: int) -> dict[str, object]:
     """A fixed cache size spares vLLM from measuring free memory, which the trainer changes as both start."""
-    import torch
-
     gpu_bytes = torch.cuda.get_device_properties(0).total_memory
     size = cache_bytes(shape, settings.spec, max_model_len, gpu_bytes)
     # With a fixed size, the utilization is only the share that must be free at the start.

@@ -144,16 +144,14 @@ class Fleet:
         link = member.link = member.link or self._connect(replica)
         mode, started = self._settings.plan.sync_mode, time.monotonic()
         size, paused_at = self._settings.plan.width * sum(count for _, count in expected.values()), None
+        copies = self._settings.spec.inference.data_parallel
         for _ in range(2):
             link.prepare(version)
             paused_at = paused_at or time.monotonic()
             replica.pause()
             link.send(version)
             _bytes.labels(mode).inc(size)
-            workers, copies = (
-                replica.call_workers(link.proof_method),
-                self._settings.spec.inference.data_parallel,
-            )
+            workers = replica.call_workers(link.proof_method)
             mismatch = proof.first_mismatch(expected, self._weights.aliases, workers, copies)
             if not mismatch:
                 link.resume(version)

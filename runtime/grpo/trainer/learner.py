@@ -1,5 +1,6 @@
 """One rank's model and optimizer, and a step of learning from a batch of groups."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Iterable, Sequence
@@ -74,7 +75,7 @@ class Learner:
         self.optimizer.hold_gradients()
         parts: list[Iterable[Pack]] = [self._packs(part) for part in mini_batches(groups, self._spec)]
         if (updates := algorithm.epochs * len(parts)) > 1:
-            parts = [[self._before_updates(batch, groups) for batch in part] for part in parts]
+            parts = self._before_updates(parts, groups)
         rate, sums, norms = learning_rate(self._spec.training, step), [], []
         for index in range(updates):
             sums.append(
@@ -122,11 +123,13 @@ class Learner:
                     batch.reference_logprobs = self.policy.frozen_logprobs(batch)
             yield batch
 
-    def _before_updates(self, batch: Pack, groups: Sequence[Group]) -> Pack:
+    def _before_updates(self, parts: list[Iterable[Pack]], groups: Sequence[Group]) -> list[Iterable[Pack]]:
+        parts = [list(part) for part in parts]
         lacking = any(sample.logprobs is None for group in groups for sample in group.samples)
         if lacking or self._spec.algorithm.importance_correction != "ratio":
-            batch.trainer_logprobs = self.policy.frozen_logprobs(batch)
-        return batch
+            for batch in itertools.chain(*parts):
+                batch.trainer_logprobs = self.policy.frozen_logprobs(batch)
+        return parts
 
     def _backward(self, batches: Iterable[Pack], step: int) -> Tensor:
         """Returns `SUMS`. The host never waits for the GPU here."""
