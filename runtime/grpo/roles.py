@@ -7,11 +7,13 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from grpo.errors import FatalError, RunError
 from grpo.exits import leave
+from grpo.imports import uncollected
 from grpo.logs import JsonLines
 from grpo.outputs import Outputs
 from grpo.plan import Exit, Role, Variable
@@ -73,7 +75,7 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
         # Micro-batches differ in size, and would otherwise leave the GPU's memory full of holes.
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if role == Role.ROLLOUT:
-        return importlib.import_module(MODULES[role]).main(settings)
+        return _main_of(role)(settings)
     if role == Role.ENV or (role == Role.TRAINER and rank % max(settings.plan.trainer_gpus, 1) == 0):
         listener = settings.listen(role)
         log.info("metrics are at %s/metrics", settings.url(listener.getsockname()[1]))
@@ -81,7 +83,13 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
     rollout = RolloutClient(settings.rollout_url, settings.token)
     heartbeat = Heartbeat(rollout, role, settings.spec.watchdog.silence_seconds, rank)
     heartbeat.start()
-    return importlib.import_module(MODULES[role]).main(settings, rollout, heartbeat)
+    return _main_of(role)(settings, rollout, heartbeat)
+
+
+def _main_of(role: Role) -> Callable[..., str | None]:
+    with uncollected():
+        main: Callable[..., str | None] = importlib.import_module(MODULES[role]).main
+    return main
 
 
 def _pulse(file: Path) -> NoReturn:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from grpo.connection import Connection, Unreachable
 from grpo.errors import RunError
+from grpo.imports import uncollected
 from grpo.inference import vllm_engine
 from grpo.inference.client import ReplicaControl
 from grpo.inference.server import Server, restart_file
@@ -26,7 +27,8 @@ log = logging.getLogger(__name__)
 def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> None:
     if settings.plan.engine == "vllm":
         return _run_server("vLLM", vllm_engine.start, settings, rollout, heartbeat)
-    from grpo.inference import transformers_engine
+    with uncollected():
+        from grpo.inference import transformers_engine
 
     if settings.spec.weight_sync.restart:
         return _run_server("the transformers engine", transformers_engine.start, settings, rollout, heartbeat)
