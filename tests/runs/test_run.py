@@ -14,6 +14,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 STEPS = 12
 
+with_undisturbed = pytest.mark.xdist_group("undisturbed")  # so that it runs once
+
 
 def experiment(model):
     """While the file that HOLD names exists, step 6 does not end, so a test can act in the middle of a run."""
@@ -59,6 +61,7 @@ def assert_same_result(run, undisturbed):
     )
 
 
+@with_undisturbed
 def test_the_reward_rises(undisturbed):
     summary = undisturbed.summary()
     assert (summary["status"], summary["steps"]) == ("Complete", STEPS)
@@ -67,6 +70,7 @@ def test_the_reward_rises(undisturbed):
     assert "write 0" in undisturbed.printed
 
 
+@with_undisturbed
 def test_the_outputs_keep_the_contract(undisturbed):
     metrics, samples = undisturbed.rows("metrics"), undisturbed.rows("samples")
     for row in metrics:
@@ -105,6 +109,7 @@ def test_the_outputs_keep_the_contract(undisturbed):
     assert {folder.name for folder in undisturbed.output.glob("checkpoints/*")} == {"step_9", "step_12"}
 
 
+@with_undisturbed
 def test_the_final_model_loads_and_has_learned(undisturbed):
     folder = undisturbed.output / "final_model"
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
@@ -114,6 +119,7 @@ def test_the_final_model_loads_and_has_learned(undisturbed):
     assert tokenizer.decode(model.generate(**prompt, max_new_tokens=4)[0, -4:]).isdigit()
 
 
+@with_undisturbed
 def test_ctrl_c_and_sigkill_leave_no_process_and_the_run_resumes(start, model, hold, undisturbed):
     run = start(experiment(model))
     run.reaches(5)
@@ -138,6 +144,7 @@ def test_ctrl_c_and_sigkill_leave_no_process_and_the_run_resumes(start, model, h
     assert_same_result(run, undisturbed)
 
 
+@with_undisturbed
 def test_each_role_may_crash(start, model, hold, undisturbed):
     run = start(experiment(model), "--set", "backoffLimit=4")
     run.reaches(5)
