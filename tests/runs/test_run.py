@@ -22,7 +22,9 @@ def experiment(model):
     holding = """
 import os, time
 
-def held(completions, trainer_state, **columns):
+def held(prompts, completions, trainer_state, **columns):
+    if "write 0" in str(prompts):  # so that an evaluation takes a known least time
+        time.sleep(0.3)
     while trainer_state.global_step == 5 and os.path.exists(os.environ.get("HOLD", "")):
         time.sleep(0.05)
     return digits(completions)
@@ -107,6 +109,13 @@ def test_the_outputs_keep_the_contract(undisturbed):
         "trainer",
     }
     assert {folder.name for folder in undisturbed.output.glob("checkpoints/*")} == {"step_9", "step_12"}
+
+
+@with_undisturbed
+def test_an_evaluation_counts_in_the_time_of_the_step_after_it(undisturbed):
+    metrics = undisturbed.rows("metrics")
+    for row in (metrics[0], metrics[5], metrics[10]):
+        assert row["step_seconds"] - row["wait_seconds"] - row["train_seconds"] - row["sync_seconds"] >= 0.3
 
 
 @with_undisturbed
