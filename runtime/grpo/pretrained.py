@@ -55,6 +55,13 @@ def needs_conversion(config: Any) -> bool:
     return getattr(config, "text_config", None) is not None or quantization(config) is not None
 
 
+def slides_in_every_layer(config: Any, max_model_len: int) -> bool:
+    kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"])
+    return (
+        kinds == {"sliding_attention"} and 0 < (getattr(config, "sliding_window", None) or 0) < max_model_len
+    )
+
+
 def cannot_load(source: Pretrained, field: str, error: Exception) -> SpecError:
     reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
     return SpecError(f"{field}: cannot load {source.name}: {reason}")

@@ -20,7 +20,7 @@ from grpo.plan import plan
 from grpo.pretrained import Pretrained
 from grpo.serving import new_app
 from grpo.settings import LOOPBACK, Settings, bind
-from grpo.spec import SpecError, parse_run
+from grpo.spec import parse_run
 from grpo.spec.vllm_flags import OWNED
 
 
@@ -64,17 +64,6 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
 def test_attention_with_a_window_stays_out_of_cuda_graphs(command, tmp_path, window, piecewise):
     flags = command(tiny_model.save(tmp_path / "windowed", "mistral", sliding_window=window))
     assert ("--compilation-config.cudagraph_mode=PIECEWISE" in flags) == piecewise
-
-
-@pytest.mark.parametrize(
-    "flag", ["-cc.mode=0", "--compilation_config={}", "--compilation-config.mode=0", "--load-format=auto"]
-)
-def test_a_flag_that_only_some_runs_set_is_refused_only_in_those(command, model, tmp_path, flag):
-    inference = {"extraArgs": [flag]}
-    assert command(model, inference=inference)[-1] == flag
-    windowed = tiny_model.save(tmp_path / "windowed", "mistral", sliding_window=8)
-    with pytest.raises(SpecError, match=r"^spec\.inference\.extraArgs: -\S+ cannot be passed"):
-        command(windowed, inference=inference, weightSync={"mode": "checkpoint", "restart": True})
 
 
 def test_on_a_gpu_that_is_listed_twice_the_cache_has_a_fixed_size(command, model, monkeypatch):

@@ -1,5 +1,6 @@
 import harness
 import pytest
+import tiny_model
 from harness import jsonl
 
 from grpo.env.order import pick_evaluation, pick_training
@@ -57,6 +58,28 @@ def test_prompts_are_rendered(load):
 def test_the_model_length_follows_from_the_longest_prompt_even_if_held_out(load):
     inputs = load(environment={"chatTemplate": False}).inputs
     assert (inputs.max_model_len, inputs.eval_rows) == (len("write 15") + 8, 16)
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("-cc.mode=0", "window"),
+        ("--compilation_config={}", "window"),
+        ("--compilation-config.mode=0", "window"),
+        ("--load-format=auto", "restart"),
+        ("--load-format=auto", "wrapper"),
+    ],
+)
+def test_a_vllm_flag_that_only_some_runs_set_is_refused_only_in_those(load, tmp_path, flag, cause):
+    changes = {
+        "window": lambda: {"model": tiny_model.save(tmp_path / "model", "mistral", sliding_window=8)},
+        "restart": lambda: {"weightSync": {"mode": "checkpoint", "restart": True}},
+        "wrapper": lambda: {"model": tiny_model.save_wrapped(tmp_path / "model")},
+    }[cause]()
+    load(training={"gpus": 1}, inference={"extraArgs": [flag]})
+    load(training={"gpus": 1}, inference={"extraArgs": [flag], "engine": "transformers"}, **changes)
+    with pytest.raises(SpecError, match=r"^spec\.inference\.extraArgs: -\S+ cannot be passed"):
+        load(training={"gpus": 1}, inference={"extraArgs": [flag]}, **changes)
 
 
 def test_a_template_and_its_arguments_shape_the_prompt(load):

@@ -13,10 +13,12 @@ from grpo.env.prompts import Prompter, Tokenizer
 from grpo.env.rewards import Function, Judge, Model, Service
 from grpo.env.sandbox import Sandbox
 from grpo.env.tools import Tools
-from grpo.pretrained import POLICY, locate_model
+from grpo.plan import plan
+from grpo.pretrained import POLICY, locate_model, needs_conversion, slides_in_every_layer
 from grpo.rollout.messages import MAX_EVAL_ROWS, Inputs
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Environment, Reward
+from grpo.spec.vllm_flags import OWNED_WITH_FOLDER, OWNED_WITH_WINDOW, check_extra_args
 
 UNSEEN_PROMPT_TOKENS = 1024
 """The room that an unset `maxModelLen` leaves for prompts that come from an agent or from Atropos."""
@@ -73,6 +75,8 @@ class Workload:
                 for each in self.environments
             ]
             max_model_len = self._max_model_len()
+            if plan(spec).engine == "vllm":
+                self._check_extra_args(max_model_len)
         except BaseException:
             self.sandbox.close()
             raise
@@ -152,6 +156,19 @@ class Workload:
         if any(each.agent or each.atropos for each in spec.environments):
             needed = min(max(needed, spec.longest_completion + UNSEEN_PROMPT_TOKENS), context or 2**31)
         return chosen or needed
+
+    def _check_extra_args(self, max_model_len: int) -> None:
+        """For flags that only some runs set. Of two values, vLLM would drop one and go on."""
+        spec, config = self._spec, self.tokenizer.config
+        owned: dict[str, str] = {}
+        if slides_in_every_layer(config.get_text_config(), max_model_len):
+            owned |= OWNED_WITH_WINDOW
+        if spec.weight_sync.restart or needs_conversion(config):
+            owned |= OWNED_WITH_FOLDER
+        try:
+            check_extra_args(spec.inference.extra_args, owned_flags=owned)
+        except ValueError as error:
+            raise SpecError(f"spec.inference.extraArgs: {error}") from None
 
     def _measure(self, loaded: LoadedEnvironment, prompter: Prompter, table: Table) -> tuple[int, str]:
         """The longest prompt and its place, after leaving out those over `maxPromptTokens`."""

@@ -5,18 +5,15 @@ import os
 import shutil
 import socket
 import sys
-from typing import Any
 
 import torch  # now, while the role waits for the run's inputs, and not after
 
 from grpo.inference.server import Server
 from grpo.memory import BLOCK_TOKENS, Shape, cache_bytes, sequences_in_flight
 from grpo.plan import Variable
-from grpo.pretrained import POLICY, Pretrained, needs_conversion, read_config
+from grpo.pretrained import POLICY, Pretrained, needs_conversion, read_config, slides_in_every_layer
 from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
-from grpo.spec import SpecError
-from grpo.spec.vllm_flags import check_extra_args
 from grpo.sync.files import folder_of
 
 SPEED_FLAGS = {
@@ -75,13 +72,6 @@ def memory_flags_beside_trainer(settings: Settings, shape: Shape, max_model_len:
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
 
 
-def slides_in_every_layer(config: Any, max_model_len: int) -> bool:
-    kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"])
-    return (
-        kinds == {"sliding_attention"} and 0 < (getattr(config, "sliding_window", None) or 0) < max_model_len
-    )
-
-
 def own_folder(settings: Settings, model: Pretrained, version: str | None) -> tuple[Pretrained, bool]:
     """The text model in a folder whose path never changes, since that is a key of vLLM's compile cache.
 
@@ -100,14 +90,6 @@ def own_folder(settings: Settings, model: Pretrained, version: str | None) -> tu
     return Pretrained(str(folder), None), any(folder.glob("*.safetensors"))
 
 
-def keep_from_extra_args(settings: Settings, reason: str, *names: str) -> None:
-    """For flags that only some runs set. Of two values, vLLM would drop one and go on."""
-    try:
-        check_extra_args(settings.spec.inference.extra_args, owned_flags=dict.fromkeys(names, reason))
-    except ValueError as error:
-        raise SpecError(f"spec.inference.extraArgs: {error}") from None
-
-
 def start(
     settings: Settings, model: Pretrained, max_model_len: int, address: socket.socket, version: str | None
 ) -> Server:
@@ -119,9 +101,7 @@ def start(
         # Or its logprobs are wrong. The likely cause: vLLM captures FlashAttention 3 with the window, but
         # plans a batch that is shorter than the window without.
         chosen["--compilation-config.cudagraph_mode"] = "PIECEWISE"
-        keep_from_extra_args(settings, "the model's sliding window needs ours", "--compilation-config", "-cc")
     if settings.spec.weight_sync.restart or needs_conversion(config):
-        keep_from_extra_args(settings, "vLLM is given a folder that the run writes", "--load-format")
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"
     chosen |= flags(settings, model, max_model_len)

@@ -25,6 +25,8 @@ OWNED = {
         _OURS,
     ),
 }
+OWNED_WITH_WINDOW = dict.fromkeys(["--compilation-config", "-cc"], "the model's sliding window needs ours")
+OWNED_WITH_FOLDER = {"--load-format": "vLLM is given a folder that the run writes"}
 
 
 def check_extra_args(arguments: list[str], *, owned_flags: dict[str, str] = OWNED) -> list[str]:
