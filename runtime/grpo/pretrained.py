@@ -55,6 +55,11 @@ def needs_conversion(config: Any) -> bool:
     return getattr(config, "text_config", None) is not None or quantization(config) is not None
 
 
+def served_from_own_folder(spec: RunSpec, config: Any) -> bool:
+    """Whether vLLM is given a folder that the run writes, in place of the model's."""
+    return spec.weight_sync.restart or needs_conversion(config)
+
+
 def slides_in_every_layer(config: Any, max_model_len: int) -> bool:
     kinds = set(getattr(config, "layer_types", None) or ["sliding_attention"])
     return (

@@ -14,7 +14,7 @@ from grpo.env.rewards import Function, Judge, Model, Service
 from grpo.env.sandbox import Sandbox
 from grpo.env.tools import Tools
 from grpo.plan import plan
-from grpo.pretrained import POLICY, locate_model, needs_conversion, slides_in_every_layer
+from grpo.pretrained import POLICY, locate_model, served_from_own_folder, slides_in_every_layer
 from grpo.rollout.messages import MAX_EVAL_ROWS, Inputs
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Environment, Reward
@@ -163,7 +163,7 @@ class Workload:
         owned: dict[str, str] = {}
         if slides_in_every_layer(config.get_text_config(), max_model_len):
             owned |= OWNED_WITH_WINDOW
-        if spec.weight_sync.restart or needs_conversion(config):
+        if served_from_own_folder(spec, config):
             owned |= OWNED_WITH_FOLDER
         try:
             check_extra_args(spec.inference.extra_args, owned_flags=owned)

@@ -11,7 +11,7 @@ import torch  # now, while the role waits for the run's inputs, and not after
 from grpo.inference.server import Server
 from grpo.memory import BLOCK_TOKENS, Shape, cache_bytes, sequences_in_flight
 from grpo.plan import Variable
-from grpo.pretrained import POLICY, Pretrained, needs_conversion, read_config, slides_in_every_layer
+from grpo.pretrained import POLICY, Pretrained, read_config, served_from_own_folder, slides_in_every_layer
 from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
 from grpo.sync.files import folder_of
@@ -101,7 +101,7 @@ def start(
         # Or its logprobs are wrong. The likely cause: vLLM captures FlashAttention 3 with the window, but
         # plans a batch that is shorter than the window without.
         chosen["--compilation-config.cudagraph_mode"] = "PIECEWISE"
-    if settings.spec.weight_sync.restart or needs_conversion(config):
+    if served_from_own_folder(settings.spec, config):
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"
     chosen |= flags(settings, model, max_model_len)
