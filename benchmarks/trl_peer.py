@@ -1,6 +1,7 @@
 """Trains a simple GRPORun with TRL's colocated trainer. It takes `grpo run`'s arguments, and writes metrics.jsonl."""
 
 import argparse
+import functools
 import json
 import runpy
 import statistics
@@ -11,10 +12,12 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from transformers import TrainerCallback
+from transformers import AutoConfig, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
+from trl.generation import vllm_generation
 
 from grpo.env import builtin
+from grpo.memory import Shape
 from grpo.spec import RunSpec, load_run
 
 TUNED = {"generation_kwargs": {"detokenize": False}, "pad_to_multiple_of": 8}
@@ -80,6 +83,13 @@ def dataset_of(spec: RunSpec, base: Path) -> Dataset:
     )
 
 
+def give_vllm_a_cache_for(tokens: int, model: str) -> None:
+    """TRL offers only a share of the card, which wastes the trainer's room and is mismeasured beside other runs."""
+    shape = Shape.of(AutoConfig.from_pretrained(model))
+    size = tokens * 2 * shape.layers * shape.keys * torch.bfloat16.itemsize
+    vllm_generation.LLM = functools.partial(vllm_generation.LLM, kv_cache_memory_bytes=size)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
@@ -91,6 +101,8 @@ def main() -> None:
     args = parser.parse_args()
     spec, base = load_run(args.file, args.set).spec, args.file.parent
     training, sampling = spec.training, spec.sampling
+    samples, context = training.prompts_per_step * sampling.group_size, spec.inference.max_model_len or 1024
+    give_vllm_a_cache_for(samples * context, spec.model.name)
     config = GRPOConfig(
         output_dir=str(args.output),
         seed=spec.seed,
@@ -100,15 +112,15 @@ def main() -> None:
         learning_rate=training.learning_rate,
         lr_scheduler_type=training.schedule,
         per_device_train_batch_size=args.micro_batch,
-        gradient_accumulation_steps=training.prompts_per_step * sampling.group_size // args.micro_batch,
+        gradient_accumulation_steps=samples // args.micro_batch,
         model_init_kwargs={"dtype": torch.float32},
         bf16=True,
         gradient_checkpointing=False,
         beta=0.0,
         use_vllm=True,
         vllm_mode="colocate",
-        vllm_gpu_memory_utilization=spec.inference.gpu_memory_utilization or 0.25,
-        vllm_max_model_length=spec.inference.max_model_len or 1024,
+        vllm_gpu_memory_utilization=0.05,  # with a fixed cache, only what must be free at the start
+        vllm_max_model_length=context,
         vllm_importance_sampling_mode=args.correction,
         save_strategy="no",
         report_to="none",
