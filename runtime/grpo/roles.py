@@ -71,7 +71,7 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
         threading.Thread(target=_pulse, args=(Path(pulse),), daemon=True).start()
     if role in (Role.ROLLOUT, Role.ENV):
         hide_torch()
-    if role == Role.TRAINER and not settings.spec.weight_sync.sleep:  # such memory cannot be exported
+    if role == Role.TRAINER:
         # Micro-batches differ in size, and would otherwise leave the GPU's memory full of holes.
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if role == Role.ROLLOUT:

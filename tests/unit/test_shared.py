@@ -118,6 +118,15 @@ def test_a_sleeper_gets_its_weights_in_buckets_and_its_version_before_it_can_gen
     assert all(master.grad is None for master in both.learner.optimizer.masters.values())
 
 
+def test_a_sleeper_gets_copies_and_the_trainer_its_allocator_settings_back(monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", usual := "expandable_segments:True,max_split_size_mb:512")
+    settings, weight = [], torch.arange(4.0)
+    monkeypatch.setattr(torch._C, "_accelerator_setAllocatorSettings", settings.append)
+    [copy] = shared.exportable({"weight": weight}).values()
+    assert copy.equal(weight) and copy.data_ptr() != weight.data_ptr()
+    assert settings == ["expandable_segments:False", usual]
+
+
 def test_handles_of_the_kind_that_cuda_gives_arrive_unchanged(monkeypatch):
     handle = (
         *(torch.Tensor, torch.Size([2, 3]), (3, 1), 0, torch.storage.TypedStorage, torch.bfloat16, 0),

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from collections.abc import Mapping
 
 import torch
@@ -16,6 +17,15 @@ from grpo.sync.link import Link, Weights, in_buckets
 def export(tensors: Mapping[str, Tensor]) -> str:
     torch.save({name: reduce_tensor(each)[1] for name, each in tensors.items()}, handles := io.BytesIO())
     return base64.b64encode(handles.getvalue()).decode()
+
+
+def exportable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies outside the expandable segments that the trainer works in, since those cannot be exported."""
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+    try:
+        return {name: each.detach().clone() for name, each in tensors.items()}
+    finally:
+        torch._C._accelerator_setAllocatorSettings(os.environ.get("PYTORCH_CUDA_ALLOC_CONF", ""))
 
 
 def mapped(handles: str) -> dict[str, Tensor]:
@@ -61,9 +71,10 @@ class SleepingLink(Link):
         self.replica.wake("weights")
         for bucket in in_buckets(self.weights.tensors):
             self.replica.call_workers(
-                "grpo_take_weights", handles=export(bucket), aliases=self.weights.aliases
+                "grpo_take_weights", handles=export(exportable(bucket)), aliases=self.weights.aliases
             )
             torch.cuda.ipc_collect()
+        torch.cuda.empty_cache()  # the copies' room is vLLM's again
 
     def resume(self, version: Version) -> None:
         self.replica.label(version)  # vLLM goes on generating as soon as it is wholly awake
