@@ -86,7 +86,7 @@ def dataset_of(spec: RunSpec, base: Path) -> Dataset:
 def give_vllm_a_cache_for(tokens: int, model: str) -> None:
     """TRL offers only a share of the card, which wastes the trainer's room and is mismeasured beside other runs."""
     shape = Shape.of(AutoConfig.from_pretrained(model))
-    size = tokens * 2 * shape.layers * shape.keys * torch.bfloat16.itemsize
+    size = tokens * shape.cache_bytes_per_token(torch.bfloat16.itemsize)
     vllm_generation.LLM = functools.partial(vllm_generation.LLM, kv_cache_memory_bytes=size)
 
 

@@ -57,6 +57,9 @@ class Shape:
     def parameters(self) -> int:
         return self.layers * self.layer_parameters + self.embeddings
 
+    def cache_bytes_per_token(self, width: int) -> int:
+        return 2 * width * self.layers * self.keys
+
     def adapter_parameters(self, rank: int) -> int:
         return (
             self.layers * rank * (7 * self.hidden + 2 * self.queries + 2 * self.keys + 3 * self.intermediate)
@@ -74,7 +77,7 @@ def _sequences(spec: RunSpec, batches: float) -> int:
 
 def cache_bytes(shape: Shape, spec: RunSpec, max_model_len: int, gpu_bytes: float) -> int:
     """Enough key-value cache for all samples in flight where that is small, and always for one longest sequence."""
-    per_token, longest = 2 * plan(spec).width * shape.layers * shape.keys, max_model_len + BLOCK_TOKENS
+    per_token, longest = shape.cache_bytes_per_token(plan(spec).width), max_model_len + BLOCK_TOKENS
     several_turns = any(each.agent or each.tools or each.atropos for each in spec.environments)
     shared_prompt = 0 if several_turns else max(max_model_len - spec.longest_completion, 0)
     # Older batches are partly done. Should the cache run out, vLLM has some samples wait.
