@@ -3,6 +3,7 @@
 import argparse
 import functools
 import json
+import os
 import runpy
 import statistics
 import time
@@ -18,6 +19,7 @@ from trl.generation import vllm_generation
 
 from grpo.env import builtin
 from grpo.memory import Shape
+from grpo.settings import bind
 from grpo.spec import RunSpec, load_run
 
 TUNED = {"generation_kwargs": {"detokenize": False}, "pad_to_multiple_of": 8}
@@ -90,6 +92,12 @@ def give_vllm_a_cache_for(tokens: int, model: str) -> None:
     vllm_generation.LLM = functools.partial(vllm_generation.LLM, kv_cache_memory_bytes=size)
 
 
+def choose_a_port() -> None:
+    """TRL takes 29500 if it is free well before vLLM listens there, so runs that start together would all take it."""
+    with bind("127.0.0.1") as free:
+        os.environ["MASTER_PORT"] = str(free.getsockname()[1])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
@@ -103,6 +111,7 @@ def main() -> None:
     training, sampling = spec.training, spec.sampling
     samples, context = training.prompts_per_step * sampling.group_size, spec.inference.max_model_len or 1024
     give_vllm_a_cache_for(samples * context, spec.model.name)
+    choose_a_port()
     config = GRPOConfig(
         output_dir=str(args.output),
         seed=spec.seed,
@@ -133,7 +142,7 @@ def main() -> None:
     if args.tuned:
         torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape
         for layer in trainer.model.model.layers:
-            layer.compile(dynamic=True)
+            layer.compile(dynamic=True, fullgraph=True)  # or a failure would pass, and run slowly
     trainer.train()
 
 
