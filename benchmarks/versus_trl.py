@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gpu_meter import ask_gpu, measure
+from huggingface_hub import snapshot_download
 
 from grpo.memory import GIB, Estimator, Shape
 from grpo.pretrained import POLICY, Pretrained, read_config
@@ -23,6 +24,7 @@ HERE = Path(__file__).parent.absolute()
 W1 = HERE / "w1.yaml"
 PEERS = {"trl": [], "trl-tuned": ["--tuned"], "trl-tuned-32": ["--tuned", "--micro-batch=32"]}
 CACHES = ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+MODEL_FILES = ["*.json", "*.jinja", "*.safetensors"]
 SAVED_STEP = 6
 LONG = ["sampling.maxTokens=16384", "inference.maxModelLen=16896", "training.promptsPerStep=1"]
 
@@ -73,6 +75,27 @@ def estimated_gib(changes: list[str]) -> float | None:
     return sum(sum(roles.values()) for roles in pods.values()) / GIB
 
 
+def input_hashes(model: str, data: Path) -> dict[str, str]:
+    """It downloads a model from the hub, so that no case's time includes that."""
+    folder = Path(model if Path(model).is_dir() else snapshot_download(model, allow_patterns=MODEL_FILES))
+    files = {f"model/{each.name}": each for pattern in MODEL_FILES for each in sorted(folder.glob(pattern))}
+    hashes = {}
+    for name, path in ({"workload": W1, "data": data} | files).items():
+        with path.open("rb") as file:
+            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashes
+
+
+def judged(case: str, result: dict[str, Any]) -> dict[str, Any]:
+    if (
+        case == "16k"
+        and "steps" in result
+        and not any(each["truncated_fraction"] for each in result["steps"])
+    ):
+        return {"error": "no completion reached 16,384 tokens; it needs a model that writes so much"}
+    return result
+
+
 def arguments() -> argparse.Namespace:
     def full_path(text: str) -> Path:
         return Path(text).absolute()
@@ -103,7 +126,7 @@ def main() -> None:
         "gpu": ask_gpu("name", "driver_version"),
         "versions": {name: installed.get(name) for name in ("torch", "transformers", "vllm", "trl")},
         "settings": vars(args),
-        "data_sha256": hashlib.sha256(args.data.read_bytes()).hexdigest(),
+        "sha256": input_hashes(args.model, args.data),
         "cases": cases,
     }
     for case in dict.fromkeys(args.only):
@@ -112,7 +135,7 @@ def main() -> None:
         variables = os.environ | {name: str(caches / name.lower()) for name in CACHES}
         command = command_of(case, changes := changes_of(case, args), folder)
         cases[case] = {"command": command, "empty_caches": not caches.exists()}
-        cases[case] |= measure(command, folder, variables, load_run(W1, changes).spec.training)
+        cases[case] |= judged(case, measure(command, folder, variables, load_run(W1, changes).spec.training))
         if case not in PEERS:
             cases[case]["estimated_gpu_gib"] = estimated_gib(changes)
         speeds = {
