@@ -26,7 +26,7 @@ from grpo.inference.replica import comes_up
 from grpo.inference.server import Server
 from grpo.plan import plan
 from grpo.rollout.messages import Peer, Roster, Version
-from grpo.settings import LOOPBACK, Settings, listen
+from grpo.settings import LOOPBACK, Settings, free_port
 from grpo.spec import load_run
 from grpo.sync.fleet import Fleet
 from grpo.sync.link import Weights
@@ -34,13 +34,8 @@ from grpo.sync.link import Weights
 Sync = Callable[[int], object]
 
 
-def free_port() -> int:
-    with listen(LOOPBACK) as unused:
-        return unused.getsockname()[1]
-
-
 def helper(model: torch.nn.Module, url: str) -> Sync:
-    info = NCCLTrainerInitInfo(rank=0, master_address=LOOPBACK, master_port=free_port(), world_size=2)
+    info = NCCLTrainerInitInfo(rank=0, master_address=LOOPBACK, master_port=free_port(LOOPBACK), world_size=2)
     engine = WeightTransferTrainerFactory.trainer_init(
         info, client=HTTPVLLMWeightSyncClient(url), source=ModuleSource(model)
     )
@@ -81,7 +76,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     os.environ |= {"NCCL_SOCKET_IFNAME": "lo", "NCCL_HOSTID": "trainer"}
-    flags = f"""--host={LOOPBACK} --port={(port := free_port())} --dtype=bfloat16 --enforce-eager --max-model-len=1024
+    port = free_port(LOOPBACK)
+    flags = f"""--host={LOOPBACK} --port={port} --dtype=bfloat16 --enforce-eager --max-model-len=1024
         --kv-cache-memory-bytes=1G --gpu-memory-utilization=0.05 --weight-transfer-config={{"backend":"nccl"}}
         --worker-extension-cls=grpo.inference.extension.WorkerExtension --disable-uvicorn-access-log"""
     server = Server(

@@ -19,7 +19,7 @@ from trl.generation import vllm_generation
 
 from grpo.env import builtin
 from grpo.memory import Shape
-from grpo.settings import bind
+from grpo.settings import LOOPBACK, free_port
 from grpo.spec import RunSpec, load_run
 
 TUNED = {"generation_kwargs": {"detokenize": False}, "pad_to_multiple_of": 8}
@@ -92,12 +92,6 @@ def give_vllm_a_cache_for(tokens: int, model: str) -> None:
     vllm_generation.LLM = functools.partial(vllm_generation.LLM, kv_cache_memory_bytes=size)
 
 
-def choose_a_port() -> None:
-    """TRL takes 29500 if it is free well before vLLM listens there, so runs that start together would all take it."""
-    with bind("127.0.0.1") as free:
-        os.environ["MASTER_PORT"] = str(free.getsockname()[1])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
@@ -111,7 +105,8 @@ def main() -> None:
     training, sampling = spec.training, spec.sampling
     samples, context = training.prompts_per_step * sampling.group_size, spec.inference.max_model_len or 1024
     give_vllm_a_cache_for(samples * context, spec.model.name)
-    choose_a_port()
+    # TRL takes 29500 if it is free well before vLLM listens there, so runs that start together would all take it.
+    os.environ["MASTER_PORT"] = str(free_port(LOOPBACK))
     config = GRPOConfig(
         output_dir=str(args.output),
         seed=spec.seed,

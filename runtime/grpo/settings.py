@@ -73,6 +73,12 @@ def listen(host: str) -> socket.socket:
     return listener
 
 
+def free_port(host: str) -> int:
+    """For a library that opens its own socket. Nothing holds the port meanwhile."""
+    with listen(host) as unused:
+        return unused.getsockname()[1]
+
+
 def read_settings() -> Settings:
     file = Path(variable(Variable.SPEC))
     run = load_run(file)

@@ -14,7 +14,7 @@ import torch
 from harness import all_end, document, merged, until
 
 from grpo.plan import plan
-from grpo.settings import LOOPBACK, listen
+from grpo.settings import LOOPBACK, free_port
 from grpo.spec import parse_run
 from grpo.trainer.packing import Episode, pack
 
@@ -168,8 +168,7 @@ def test_a_run_outlives_vllm_and_the_trainer(start_on_gpu, changes):
 
 def test_a_stock_server_passes_and_gets_its_weights_back(start, tmp_path):
     model = tiny_model.save(tmp_path / "model", **SHAPE)
-    with listen(LOOPBACK) as unused:
-        port = unused.getsockname()[1]
+    port = free_port(LOOPBACK)
     flags = f"""--host={LOOPBACK} --port={port} --dtype=bfloat16 --enable-lora
         --gpu-memory-utilization=0.02 --kv-cache-memory-bytes=100M --max-num-seqs=16""".split()
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *flags]

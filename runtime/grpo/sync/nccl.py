@@ -10,7 +10,7 @@ from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
 
 from grpo.inference.client import ReplicaControl
 from grpo.rollout.messages import Version
-from grpo.settings import listen
+from grpo.settings import free_port
 from grpo.sync.link import Link, Weights, together
 
 
@@ -30,8 +30,7 @@ class NcclLink(Link):
     def __init__(self, replica: ReplicaControl, weights: Weights, workers: int, host: str) -> None:
         """`host` is the trainer's address, as the replica reaches it."""
         super().__init__(replica, weights)
-        with listen(host) as probe:
-            port = probe.getsockname()[1]
+        port = free_port(host)
         info = NCCLTrainerInitInfo(rank=0, master_address=host, master_port=port, world_size=1 + workers)
         [self._engine] = together(
             f"{replica.name} to join",
