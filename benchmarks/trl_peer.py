@@ -56,6 +56,8 @@ class Meter(TrainerCallback):
     ) -> list[float]:
         rewards = list(map(self._score, (each[0]["content"] for each in completions), solution))
         self._row = {"reward": statistics.fmean(rewards), "completion_tokens": sum(map(len, completion_ids))}
+        # Its sync, sampling, and the pass for the sampler's correction.
+        self._row["seconds_before_update"] = time.monotonic() - self._since
         return rewards
 
     def on_train_begin(self, *_: Any, model: torch.nn.Module, **__: Any) -> None:

@@ -80,9 +80,11 @@ def start_on_gpu(start, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(HERE), prepend=os.pathsep)
 
     def start_on_gpu(model_type, tied, changes, command):
-        model = tiny_model.save(
-            tmp_path / "model", model_type, tie_word_embeddings=tied, max_position_embeddings=2**17, **SHAPE
-        )
+        folder, shape = tmp_path / "model", {"max_position_embeddings": 2**17, **SHAPE}
+        if model_type == "wrapped":
+            model = tiny_model.save_wrapped(folder, tied, fp8=True, **shape)
+        else:
+            model = tiny_model.save(folder, model_type, tie_word_embeddings=tied, **shape)
         resource = document(
             model,
             {"stop": ["a1"]} if model_type == "qwen2" else {},
@@ -123,6 +125,7 @@ def start_on_gpu(start, tmp_path, monkeypatch):
             id="kl-8bit",
         ),
         pytest.param("llama", True, {"inference": {"engine": "transformers"}}, id="transformers"),
+        pytest.param("wrapped", False, {}, id="wrapped"),
     ],
 )
 def test_a_run_learns(start_on_gpu, model_type, tied, changes):
