@@ -2,16 +2,19 @@
 
 import contextlib
 import json
+import os
+import re
 import shutil
 import statistics
 import subprocess
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from grpo.results import COLD_STEPS, paces
+from grpo.results import COLD_STEPS, TRAINED_NOTHING, paces, trained_nothing
 from grpo.spec.training import Training
 
 
@@ -21,6 +24,13 @@ def ask_gpu(*fields: str) -> list[str]:
         return []
     command = ["nvidia-smi", "--id=0", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
     return subprocess.check_output(command, text=True).strip().split(", ")
+
+
+def describe_cpu() -> dict[str, Any]:
+    """Python limits sampling, so two machines with the same card differ."""
+    loop = min(timeit.repeat("sum(each * each for each in range(1_000_000))", number=1, repeat=5))
+    names = re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return {"names": sorted(set(names)), "cores": len(os.sched_getaffinity(0)), "python_loop_seconds": loop}
 
 
 def end(process: subprocess.Popen[bytes]) -> None:
@@ -57,8 +67,8 @@ def measure(
         return {"error": f"it failed; see {log.name}"}
     steps = [json.loads(line) for line in metrics.read_text().splitlines()]
     for number, step in enumerate(steps, 1):
-        if not step["changed_tensors"] or step["skipped_updates"]:
-            return {"error": f"step {number} changed no weight or was not finite, so its speed means nothing"}
+        if trained_nothing(step):
+            return {"error": f"step {number} {TRAINED_NOTHING}, so its speed means nothing"}
     steady = paces(steps[COLD_STEPS:], training.max_staleness)
     speeds = [each["tokens_per_second"] for each in steady]
     return {

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gpu_meter import ask_gpu, measure
+from gpu_meter import ask_gpu, describe_cpu, measure
 from huggingface_hub import snapshot_download
 
 from grpo.memory import GIB, Estimator, Shape
@@ -38,7 +38,8 @@ CASES = {
     "checkpoint": ["weightSync.mode=checkpoint"],
     "nccl": ["inference.gpus=1"],
     "8bit": ["training.optimizer=adamw_8bit", "training.gradientCheckpointing=true"],
-    "16k": [*LONG, "training.gradientCheckpointing=true"],
+    # Once in 128 steps its only group has equal rewards.
+    "16k": [*LONG, "training.gradientCheckpointing=true", "algorithm.refills=2"],
 }
 
 
@@ -124,6 +125,7 @@ def main() -> None:
     cases: dict[str, Any] = {}
     report = {
         "gpu": ask_gpu("name", "driver_version"),
+        "cpu": describe_cpu(),
         "versions": {name: installed.get(name) for name in ("torch", "transformers", "vllm", "trl")},
         "settings": vars(args),
         "sha256": input_hashes(args.model, args.data),

@@ -11,6 +11,12 @@ from grpo.spec import RunSpec, SpecError
 
 COLD_STEPS = 2
 """The first steps, which also compile and fill caches."""
+TRAINED_NOTHING = "changed no weight, or its gradient was zero or not finite"
+
+
+def trained_nothing(step: dict[str, Any]) -> bool:
+    """A step without a gradient skips its backward passes, yet the optimizer's momentum still moves the weights."""
+    return 0 in (step["changed_tensors"], step.get("grad_norm")) or bool(step["skipped_updates"])
 
 
 def paces(steps: list[dict[str, Any]], staleness: int) -> list[dict[str, float]]:
@@ -70,7 +76,7 @@ class Results:
             "eval_before": self.summary.get("eval_before"),
             "eval_after": self.summary.get("eval_after"),
             "weights_changed": any(step["changed_tensors"] for step in steps),
-            "unchanged_steps": [step["step"] for step in steps if step["changed_tensors"] == 0],
+            "untrained_steps": [step["step"] for step in steps if trained_nothing(step)],
         }
 
 

@@ -84,7 +84,9 @@ def test_a_comparison_goes_on_past_failures_and_resumes(compared):
     rows = json.loads((compared.output / "comparison.json").read_text())["variants"]
     assert compared.result.returncode == 1 and "Steady step, s" in compared.result.stdout
     assert "broken: spec.model.name: there is no folder" in compared.result.stderr
-    assert (rows["idle"]["message"], rows["idle"]["weights_changed"]) == ("step 1 changed no weight", False)
+    assert (
+        rows["idle"]["message"].startswith("step 1 changed no weight") and not rows["idle"]["weights_changed"]
+    )
     files = rows["files"]
     assert (files["status"], files["steps"], files["weights_changed"]) == ("Complete", 5, True)
     assert (
@@ -97,17 +99,30 @@ def test_a_comparison_goes_on_past_failures_and_resumes(compared):
     assert json.loads((compared.output / "comparison.json").read_text())["variants"] == rows
 
 
-def test_a_variant_with_damaged_outputs_fails_alone(compared, tmp_path):
+@pytest.mark.parametrize(
+    ("file", "pattern", "replacement", "message"),
+    [
+        ("summary.json", "}", "", "damaged"),
+        (
+            "metrics.jsonl",
+            r'("step": ?3,.*"grad_norm": ?)[^,]*',
+            r"\g<1>0.0",
+            "step 3 changed no weight, or its",
+        ),
+    ],
+    ids=["damaged", "moved-by-momentum-alone"],
+)
+def test_a_variant_with_faulty_outputs_fails_alone(compared, tmp_path, file, pattern, replacement, message):
     def run_one(run, folder):
         shutil.copytree(compared.output / "files", folder)
         if folder.name == "idle":
-            (folder / "summary.json").write_text("{")
+            (folder / file).write_text(re.sub(pattern, replacement, (folder / file).read_text()))
         return 1.0
 
     comparison, _, runs = load_comparison(compared.output.parent / "suite.yaml", [])
     rows = run_all(comparison, runs, tmp_path, run_one, print)
     assert rows["files"]["status"] == "Complete"
-    assert rows["idle"]["status"] == "Failed" and "damaged" in rows["idle"]["message"]
+    assert rows["idle"]["status"] == "Failed" and message in rows["idle"]["message"]
 
 
 @pytest.fixture

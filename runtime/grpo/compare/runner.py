@@ -11,7 +11,7 @@ from typing import Any
 from grpo.compare.suite import Comparison
 from grpo.errors import RunError
 from grpo.outputs import require_format, write_atomically
-from grpo.results import read_results
+from grpo.results import TRAINED_NOTHING, read_results
 from grpo.spec import GRPORun, SpecError
 from grpo.waiting import in_thread
 
@@ -49,8 +49,8 @@ def run_all(
             row |= read_results(folder / name).figures()
         except (RunError, SpecError) as error:
             row |= {"status": "Failed", "message": row["message"] or str(error)}
-        if comparison.every_step_changes_weights and row["status"] == "Complete" and row["unchanged_steps"]:
-            row |= {"status": "Failed", "message": f"step {row['unchanged_steps'][0]} changed no weight"}
+        if comparison.every_step_changes_weights and row["status"] == "Complete" and row["untrained_steps"]:
+            row |= {"status": "Failed", "message": f"step {row['untrained_steps'][0]} {TRAINED_NOTHING}"}
         return row
 
     def is_done(name: str) -> bool:
