@@ -28,6 +28,12 @@ JOURNALS = (METRICS, SAMPLES, EVAL, EVAL_SAMPLES)
 SYNC_CHECK = "sync_check.jsonl"
 
 
+def phase_seconds(step: dict[str, Any]) -> dict[str, float]:
+    """The parts of a line of `metrics.jsonl`'s `step_seconds`."""
+    seconds = {phase: step[f"{phase}_seconds"] for phase in ("wait", "train", "sync")}
+    return seconds | {"other": max(step["step_seconds"] - sum(seconds.values()), 0)}
+
+
 class Record(BaseModel):
     """`run.json`: the experiment, with every default filled in."""
 

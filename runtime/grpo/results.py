@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from grpo.outputs import EVAL, METRICS, Outputs
+from grpo.outputs import EVAL, METRICS, Outputs, phase_seconds
 from grpo.spec import RunSpec, SpecError
 
 COLD_STEPS = 2
@@ -47,12 +47,8 @@ class Results:
 
     def phases(self) -> dict[str, float]:
         """Mean seconds of a steady step."""
-        seconds = {
-            name: statistics.fmean(step[f"{name}_seconds"] for step in self.steady)
-            for name in ("wait", "train", "sync", "step")
-        }
-        whole = seconds.pop("step")
-        return seconds | {"other": max(whole - sum(seconds.values()), 0)}
+        steps = [phase_seconds(step) for step in self.steady]
+        return {phase: statistics.fmean(step[phase] for step in steps) for phase in steps[0]}
 
     def figures(self) -> dict[str, Any]:
         steps, ends = self.steps, max(min(len(self.steps) // 4, 10), 1)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from prometheus_client import Counter, Gauge
 
+from grpo.outputs import phase_seconds
 from grpo.telemetry import OURS
 
 PEAK_FLOPS = {
@@ -17,8 +18,6 @@ PEAK_FLOPS = {
     "A100": 312e12,
 }
 """Dense bf16, by the first of these that is in the GPU's name."""
-
-PHASES = ("wait", "train", "sync")
 
 _BY_METRIC = {
     "step": ("step", "The last step trained"),
@@ -65,9 +64,8 @@ def note_step(metrics: dict[str, Any], ranks: int, alarms: set[str]) -> None:
         _environment_reward.labels(environment).set(_number(own["reward"]))
         for function, value in own["rewards"].items():
             _function_reward.labels(environment, function).set(_number(value))
-    seconds = {phase: metrics[f"{phase}_seconds"] for phase in PHASES}
-    for phase, value in (seconds | {"other": metrics["step_seconds"] - sum(seconds.values())}).items():
-        _phases.labels(phase).inc(max(value, 0))
+    for phase, seconds in phase_seconds(metrics).items():
+        _phases.labels(phase).inc(seconds)
     for counter, key in ((_tokens, "completion_tokens"), (_skipped, "skipped_updates"), (_flops, "flops")):
         counter.inc(metrics[key])
     _steps.inc()
