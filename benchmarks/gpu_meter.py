@@ -67,7 +67,7 @@ def measure(
         return {"error": f"it failed; see {log.name}"}
     steps = [json.loads(line) for line in metrics.read_text().splitlines()]
     for number, step in enumerate(steps, 1):
-        if trained_nothing(step):
+        if step["changed_tensors"] is None or trained_nothing(step):
             return {"error": f"step {number} {TRAINED_NOTHING}, so its speed means nothing"}
     steady = paces(steps[COLD_STEPS:], training.max_staleness)
     speeds = [each["tokens_per_second"] for each in steady]

@@ -84,9 +84,8 @@ def test_a_comparison_goes_on_past_failures_and_resumes(compared):
     rows = json.loads((compared.output / "comparison.json").read_text())["variants"]
     assert compared.result.returncode == 1 and "Steady step, s" in compared.result.stdout
     assert "broken: spec.model.name: there is no folder" in compared.result.stderr
-    assert (
-        rows["idle"]["message"].startswith("step 1 changed no weight") and not rows["idle"]["weights_changed"]
-    )
+    assert rows["idle"]["message"] == "step 1 changed no weight, or its gradient was zero or not finite"
+    assert rows["idle"]["weights_changed"] is False
     files = rows["files"]
     assert (files["status"], files["steps"], files["weights_changed"]) == ("Complete", 5, True)
     assert (

@@ -30,7 +30,9 @@ def test_cold_steps_stay_out_of_the_speed(tmp_path):
     assert result["cold_step_seconds"] == [50] * COLD_STEPS
 
 
-@pytest.mark.parametrize("fault", [{"changed_tensors": 0}, {"skipped_updates": 1}, {"grad_norm": 0.0}])
+@pytest.mark.parametrize(
+    "fault", [{"changed_tensors": 0}, {"changed_tensors": None}, {"skipped_updates": 1}, {"grad_norm": 0.0}]
+)
 def test_a_step_that_trained_nothing_fails_its_case(tmp_path, fault):
     assert measured(tmp_path, [STEADY | fault])["error"].startswith(
         f"step {COLD_STEPS + 1} changed no weight"
