@@ -44,14 +44,19 @@ def test_packed_and_chunked_logprobs_match_the_plain_ones(model_type, changes, m
     )
 
 
-def test_no_logits_are_kept_for_the_backward_pass():
+def test_only_one_chunk_of_logits_is_kept_for_the_backward_pass(monkeypatch):
+    monkeypatch.setitem(policy.CHUNK_LOGITS, "cpu", 5 * 1000)
     packed = plain.policy(tiny_model.make_model(vocab_size=1000))
-    shapes = []
-    with torch.autograd.graph.saved_tensors_hooks(
-        lambda each: shapes.append(each.shape) or each, lambda each: each
-    ):
-        packed.logprobs(pack(plain.ragged_episodes([4], [30]), CPU))
-    assert shapes and (30, 1000) not in shapes
+
+    def rows_kept(tokens):
+        shapes = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda each: shapes.append(each.shape) or each, lambda each: each
+        ):
+            packed.logprobs(pack(plain.ragged_episodes([4], [tokens]), CPU))
+        return sum(shape[0] for shape in shapes if shape[1:] == (1000,))
+
+    assert rows_kept(5) == rows_kept(30) == rows_kept(50) > 0
 
 
 def test_a_model_whose_logprobs_packing_would_change_is_refused():
@@ -66,9 +71,16 @@ def test_a_model_whose_logprobs_packing_would_change_is_refused():
 )
 def test_micro_batches_hold_everything_in_order_and_within_the_limit(prompts, completions, limit):
     episodes = plain.ragged_episodes(prompts, completions)
-    batches = list(micro_batches(episodes, limit))
+    batches = micro_batches(episodes, limit)
     assert [each for batch in batches for each in batch] == episodes
     assert all(len(pack(batch, CPU).input_ids) <= limit or len(batch) == 1 for batch in batches)
+
+
+def test_micro_batches_are_few_and_even():
+    episodes = plain.ragged_episodes([1], [10] * 9)
+    assert [len(batch) for batch in micro_batches(episodes, 40)] == [3, 3, 3]
+    assert micro_batches(episodes, 90) == [episodes]
+    assert micro_batches([], 40) == []
 
 
 def test_a_pack_has_no_padding_and_each_prompt_once():

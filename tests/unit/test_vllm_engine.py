@@ -57,7 +57,27 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
     ours = flags[: -len(extra)]
     assert (name, flags[-len(extra) :]) == (str(model), extra)
     assert {"--tensor-parallel-size=2", "--api-server-count=1"} <= set(ours)
-    assert {flag.partition("=")[0] for flag in ours} <= {*OWNED, *vllm_engine.SPEED_FLAGS}
+    assert {flag.partition("=")[0] for flag in ours} <= {
+        *OWNED,
+        *vllm_engine.SPEED_FLAGS,
+        vllm_engine.UNSPLIT_FLAG,
+    }
+
+
+@pytest.mark.parametrize(
+    ("limit", "extra", "unsplit"),
+    [
+        (64, ["--attention-backend=FLASH_ATTN"], True),
+        (63, [], False),
+        (64, ["-ac", "{}"], False),
+        (64, ["--attention_config={}"], False),
+    ],
+)
+def test_a_short_context_is_not_split_unless_the_user_sets_up_attention(
+    command, model, monkeypatch, limit, extra, unsplit
+):
+    monkeypatch.setattr(vllm_engine, "UNSPLIT_TOKENS", limit)
+    assert (f"{vllm_engine.UNSPLIT_FLAG}=1" in command(model, inference={"extraArgs": extra})) == unsplit
 
 
 @pytest.mark.parametrize(("window", "piecewise"), [(None, False), (64, False), (63, True)])

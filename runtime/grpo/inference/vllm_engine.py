@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import sys
@@ -25,6 +26,9 @@ SPEED_FLAGS = {
 they and the GPU each work on another token, and there are fewer cache blocks to look after.
 `extraArgs` come later, and so may replace these."""
 
+UNSPLIT_FLAG, UNSPLIT_TOKENS = "--attention-config.flash_attn_max_num_splits_for_cuda_graph", 2048
+"""FlashAttention 3 may split a context, so each layer runs a kernel that joins the parts. Short ones do not need it."""
+
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of adapter slot that vLLM offers."""
 
@@ -47,6 +51,9 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
         "--async-scheduling": True,
         "--worker-extension-cls": "grpo.inference.extension.WorkerExtension",
     }
+    own_attention = any(re.match(r"-ac\b|--attention[-_]c", each) for each in inference.extra_args)
+    if max_model_len <= UNSPLIT_TOKENS and not own_attention:  # a dotted flag would replace the user's JSON
+        chosen[UNSPLIT_FLAG] = 1
     if inference.data_parallel > 1:
         # vLLM would start one for each copy, and the gate's state is a process's.
         chosen["--api-server-count"] = 1

@@ -10,6 +10,7 @@ token of the completion, and is trained if the model wrote that token:
 A prefix attends to itself, and an own part to its prefix and itself.
 """
 
+import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -81,20 +82,31 @@ class Pack:
 def deal(episodes: list[Episode], max_tokens: int, rank: int, ranks: int) -> list[list[Episode]]:
     """This rank's micro-batches. Each rank gets an equal stretch of the tokens, so most groups stay together."""
     if ranks == 1:
-        return list(micro_batches(episodes, max_tokens))
+        return micro_batches(episodes, max_tokens)
     costs = np.array([len(each.token_ids) for each in episodes])
     costs += [
         len(b.prompt_ids) * (a.prompt_ids != b.prompt_ids) for a, b in itertools.pairwise([FILLER, *episodes])
     ]
     owners = (costs.cumsum() - costs / 2) * ranks // costs.sum()
     shares = [
-        list(micro_batches(itertools.compress(episodes, owners == each), max_tokens)) for each in range(ranks)
+        micro_batches(list(itertools.compress(episodes, owners == each)), max_tokens) for each in range(ranks)
     ]
     return shares[rank] + [[FILLER]] * (max(map(len, shares)) - len(shares[rank]))
 
 
-def micro_batches(episodes: Iterable[Episode], max_tokens: int) -> Iterator[list[Episode]]:
-    """Cut in order, so that groups stay together. An episode longer than `max_tokens` goes alone."""
+def micro_batches(episodes: list[Episode], max_tokens: int) -> list[list[Episode]]:
+    """As few as `max_tokens` allows, and even: on a GPU, a small remainder takes almost as long as a full one."""
+
+    def count(limit: int) -> int:
+        return len(list(_cut(episodes, limit)))
+
+    fewest = count(max_tokens)
+    least = bisect.bisect_left(range(max_tokens), True, key=lambda limit: count(limit) <= fewest)
+    return list(_cut(episodes, least))
+
+
+def _cut(episodes: list[Episode], max_tokens: int) -> Iterator[list[Episode]]:
+    """In order, so that groups stay together. An episode longer than `max_tokens` goes alone."""
     batch: list[Episode] = []
     tokens = 0
     for episode in episodes:

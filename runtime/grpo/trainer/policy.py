@@ -96,13 +96,10 @@ class Policy:
         head = self.model.get_output_embeddings().weight
         chunks = -(-len(hidden) * len(head) // CHUNK_LOGITS[hidden.device.type])
         parts = (each.chunk(chunks) for each in (hidden, batch.targets, batch.temperatures))
-        # The backward pass computes each chunk's logits again instead of keeping them.
-        return torch.cat(
-            [
-                checkpoint(self._chosen_logprobs, rows, head, *rest, use_reentrant=False)
-                for rows, *rest in zip(*parts, strict=True)
-            ]
-        )
+        *earlier, last = [(rows, head, *rest) for rows, *rest in zip(*parts, strict=True)]
+        # The backward pass begins with the last chunk, and computes the others' logits again.
+        values = [checkpoint(self._chosen_logprobs, *each, use_reentrant=False) for each in earlier]
+        return torch.cat([*values, self._chosen_logprobs(*last)])
 
     def _adopt_packing(self) -> None:
         device = self._ranks.device
