@@ -31,8 +31,9 @@ class Shape:
     queries: int
     keys: int
     """The width of all key heads together."""
-    embeddings: int
-    """Parameters, with the output head's."""
+    vocabulary: int
+    tied: bool
+    """Whether the output head is the input embeddings."""
 
     @classmethod
     def of(cls, config: Any) -> Self:
@@ -44,10 +45,14 @@ class Shape:
             intermediate=getattr(config, "intermediate_size", None) or 4 * hidden,
             queries=heads * head_size,
             keys=(getattr(config, "num_key_value_heads", None) or heads) * head_size,
-            embeddings=config.vocab_size
-            * hidden
-            * (1 if getattr(config, "tie_word_embeddings", False) else 2),
+            vocabulary=config.vocab_size,
+            tied=getattr(config, "tie_word_embeddings", False),
         )
+
+    @property
+    def embeddings(self) -> int:
+        """Parameters, with the output head's."""
+        return self.vocabulary * self.hidden * (1 if self.tied else 2)
 
     @property
     def layer_parameters(self) -> int:
@@ -154,6 +159,9 @@ class Estimator:
         shape, training, ranks, width = self.shape, spec.training, layout.trainer_ranks, layout.width
         trained = shape.adapter_parameters(training.lora.rank) if training.lora else shape.parameters
         state = trained * (4 + (2 if training.optimizer == "adamw_8bit" else 8))  # masters and moments
+        if training.optimizer == "adamw_8bit" and not training.lora:
+            # For a checkpoint, the moments of one tensor at a time become fp32.
+            state += 4 * shape.hidden * max(shape.vocabulary, shape.intermediate)
         frozen = shape.parameters * width if training.lora else 0
         if ranks > 1:
             # Two layers and the embeddings are gathered at a time, and their gradients reduced in fp32.

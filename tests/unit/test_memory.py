@@ -40,24 +40,27 @@ def test_the_cache_fits_the_batch_but_leaves_the_trainer_room():
     assert cache_bytes(QWEN_1_5B, w1(), 32_640, 1e9) == 32_768 * TOKEN_BYTES
 
 
-QWEN_4B = Shape(layers=36, hidden=2560, intermediate=9728, queries=4096, keys=1024, embeddings=151_936 * 2560)
+QWEN_4B = Shape(
+    layers=36, hidden=2560, intermediate=9728, queries=4096, keys=1024, vocabulary=151_936, tied=True
+)
 LLAMA_8B = Shape(
-    layers=32, hidden=4096, intermediate=14_336, queries=4096, keys=1024, embeddings=128_256 * 8192
+    layers=32, hidden=4096, intermediate=14_336, queries=4096, keys=1024, vocabulary=128_256, tied=False
 )
 THRIFTY = {"promptsPerStep": 8, "maxStaleness": 1, "optimizer": "adamw_8bit", "gradientCheckpointing": True}
 
 
 @pytest.mark.parametrize(
-    ("shape", "context", "changes", "measured_gib"),
+    ("shape", "context", "changes", "card_gib", "measured_gib"),
     [
-        (QWEN_1_5B, 1024, {"training": {"maxStaleness": 1}}, 48.2),
-        (QWEN_4B, 8192, {"training": THRIFTY}, 70.2),
-        (LLAMA_8B, 8192, {"training": THRIFTY, "weightSync": {"mode": "lora"}}, 54.8),
+        (QWEN_1_5B, 1024, {"training": {"maxStaleness": 1}}, 79.2, 48.2),
+        (QWEN_4B, 8192, {"training": THRIFTY}, 79.2, 70.2),
+        (LLAMA_8B, 8192, {"training": THRIFTY, "weightSync": {"mode": "lora"}}, 79.2, 54.8),
+        (LLAMA_8B, 8192, {"training": THRIFTY}, 139.8, 119.6),
     ],
 )
-def test_the_estimate_is_near_the_peak_measured_on_an_h100(shape, context, changes, measured_gib):
-    [roles] = Estimator(shape, context, 79.2 * GIB).by_pod(w1(**changes)).values()
-    assert sum(roles.values()) / GIB == pytest.approx(measured_gib, rel=0.15)
+def test_the_estimate_is_a_little_over_the_measured_peak(shape, context, changes, card_gib, measured_gib):
+    [roles] = Estimator(shape, context, card_gib * GIB).by_pod(w1(**changes)).values()
+    assert measured_gib <= sum(roles.values()) / GIB <= 1.15 * measured_gib
 
 
 def test_each_remedy_fits_and_has_no_change_to_spare():
