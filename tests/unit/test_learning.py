@@ -79,7 +79,7 @@ def test_micro_batches_hold_everything_in_order_and_within_the_limit(prompts, co
 def test_micro_batches_are_few_and_even():
     episodes = plain.ragged_episodes([1], [10] * 9)
     assert [len(batch) for batch in micro_batches(episodes, 40)] == [3, 3, 3]
-    assert micro_batches(episodes, 90) == [episodes]
+    assert micro_batches(episodes, 90) == micro_batches(episodes, 10**30) == [episodes]
     assert micro_batches([], 40) == []
 
 

@@ -100,9 +100,9 @@ def micro_batches(episodes: list[Episode], max_tokens: int) -> list[list[Episode
     def count(limit: int) -> int:
         return len(list(_cut(episodes, limit)))
 
-    fewest = count(max_tokens)
-    least = bisect.bisect_left(range(max_tokens), True, key=lambda limit: count(limit) <= fewest)
-    return list(_cut(episodes, least))
+    if (fewest := count(max_tokens)) > 1:
+        max_tokens = bisect.bisect_left(range(max_tokens), True, key=lambda limit: count(limit) <= fewest)
+    return list(_cut(episodes, max_tokens))
 
 
 def _cut(episodes: list[Episode], max_tokens: int) -> Iterator[list[Episode]]:
