@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import socket
 import sys
@@ -15,6 +14,7 @@ from grpo.plan import Variable
 from grpo.pretrained import POLICY, Pretrained, read_config, served_from_own_folder, slides_in_every_layer
 from grpo.serving import KEEP_ALIVE_SECONDS
 from grpo.settings import LOOPBACK, Settings
+from grpo.spec.vllm_flags import spelling_in
 from grpo.sync.files import folder_of
 
 SPEED_FLAGS = {
@@ -51,7 +51,9 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
         "--async-scheduling": True,
         "--worker-extension-cls": "grpo.inference.extension.WorkerExtension",
     }
-    own_attention = any(re.match(r"-ac\b|--attention[-_]c", each) for each in inference.extra_args)
+    own_attention = any(
+        spelling_in(each, flag) for each in inference.extra_args for flag in ("--attention-config", "-ac")
+    )
     if max_model_len <= UNSPLIT_TOKENS and not own_attention:  # a dotted flag would replace the user's JSON
         chosen[UNSPLIT_FLAG] = 1
     if inference.data_parallel > 1:

@@ -29,12 +29,17 @@ OWNED_WITH_WINDOW = dict.fromkeys(["--compilation-config", "-cc"], "the model's 
 OWNED_WITH_FOLDER = {"--load-format": "vLLM is given a folder that the run writes"}
 
 
+def spelling_in(argument: str, flag: str) -> str | None:
+    """The argument's name, if vLLM reads it as `flag`: with underscores, a dotted key, negated, or cut short."""
+    name = argument.split()[0].partition("=")[0] if argument.strip() else ""
+    given = name.partition(".")[0].replace("_", "-").replace("--no-", "--", 1)
+    cut_short = len(given) > 2 and given.startswith("--") and flag.startswith(given)
+    return name if given == flag or cut_short else None
+
+
 def check_extra_args(arguments: list[str], *, owned_flags: dict[str, str] = OWNED) -> list[str]:
     for argument in arguments:
-        # vLLM also takes a flag with underscores, with a dotted key, negated, or cut short.
-        name = argument.split()[0].partition("=")[0] if argument.strip() else ""
-        flag = name.partition(".")[0].replace("_", "-").replace("--no-", "--", 1)
         for owned, advice in owned_flags.items():
-            if flag == owned or (len(flag) > 2 and flag.startswith("--") and owned.startswith(flag)):
+            if name := spelling_in(argument, owned):
                 raise ValueError(f"{name} cannot be passed: {advice}")
     return arguments
