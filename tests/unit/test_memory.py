@@ -46,7 +46,19 @@ QWEN_4B = Shape(
 LLAMA_8B = Shape(
     layers=32, hidden=4096, intermediate=14_336, queries=4096, keys=1024, vocabulary=128_256, tied=False
 )
+QWEN_14B = Shape(
+    layers=40, hidden=5120, intermediate=17_408, queries=5120, keys=1024, vocabulary=151_936, tied=False
+)
+MISTRAL_24B = Shape(
+    layers=40, hidden=5120, intermediate=32_768, queries=4096, keys=1024, vocabulary=131_072, tied=False
+)
 THRIFTY = {"promptsPerStep": 8, "maxStaleness": 1, "optimizer": "adamw_8bit", "gradientCheckpointing": True}
+THRIFTY_LORA = {"training": THRIFTY, "weightSync": {"mode": "lora"}}
+
+
+def estimated_gib(shape, context, changes, card_gib):
+    [roles] = Estimator(shape, context, card_gib * GIB).by_pod(w1(**changes)).values()
+    return sum(roles.values()) / GIB
 
 
 @pytest.mark.parametrize(
@@ -54,13 +66,20 @@ THRIFTY = {"promptsPerStep": 8, "maxStaleness": 1, "optimizer": "adamw_8bit", "g
     [
         (QWEN_1_5B, 1024, {"training": {"maxStaleness": 1}}, 79.2, 48.2),
         (QWEN_4B, 8192, {"training": THRIFTY}, 79.2, 70.2),
-        (LLAMA_8B, 8192, {"training": THRIFTY, "weightSync": {"mode": "lora"}}, 79.2, 54.8),
+        (LLAMA_8B, 8192, THRIFTY_LORA, 79.2, 54.8),
         (LLAMA_8B, 8192, {"training": THRIFTY}, 139.8, 119.6),
+        (MISTRAL_24B, 16_384, THRIFTY_LORA, 139.8, 130.4),
     ],
 )
 def test_the_estimate_is_a_little_over_the_measured_peak(shape, context, changes, card_gib, measured_gib):
-    [roles] = Estimator(shape, context, card_gib * GIB).by_pod(w1(**changes)).values()
-    assert measured_gib <= sum(roles.values()) / GIB <= 1.15 * measured_gib
+    assert measured_gib <= estimated_gib(shape, context, changes, card_gib) <= 1.15 * measured_gib
+
+
+def test_the_estimate_leaves_room_for_a_sample_as_long_as_the_context():
+    measured_gib = 94.3  # with a context of 32,768, but short samples in micro-batches of 8,192 tokens
+    half, whole = (estimated_gib(QWEN_14B, context, THRIFTY_LORA, 139.8) for context in (16_384, 32_768))
+    layer_inputs_gib = 16_384 * QWEN_14B.layers * QWEN_14B.hidden * 2 / GIB
+    assert measured_gib <= half <= whole - layer_inputs_gib
 
 
 def test_each_remedy_fits_and_has_no_change_to_spare():
