@@ -2811,6 +2811,14 @@ spec:
                     type: number
                     description: vLLM's share of the GPU's memory. If unset, it follows from the batch and the layout.
                     minimum: 0
+                  scheduler:
+                    description: '`bundling` extends vLLM''s scheduler to do less work for each token, and falls
+                      back to vLLM''s own with a warning if it does not fit the installed vLLM. `stock` always takes
+                      vLLM''s own. Default: "bundling".'
+                    enum:
+                    - bundling
+                    - stock
+                    type: string
                   extraArgs:
                     description: More arguments for `vllm serve`, one in each item. Flags that the run sets itself
                       are refused. The transformers engine ignores these arguments.
@@ -3333,6 +3341,12 @@ spec:
                 false) || ((has(self.inference) && has(self.inference.gpuMemoryUtilization)) == (has(oldSelf.inference)
                 && has(oldSelf.inference.gpuMemoryUtilization)) && (!(has(self.inference) && has(self.inference.gpuMemoryUtilization))
                 || self.inference.gpuMemoryUtilization == oldSelf.inference.gpuMemoryUtilization))'
+            - fieldPath: .inference.scheduler
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.inference) && has(self.inference.scheduler)) ? self.inference.scheduler :
+                ''bundling'') == ((has(oldSelf.inference) && has(oldSelf.inference.scheduler)) ? oldSelf.inference.scheduler
+                : ''bundling''))'
             - fieldPath: .inference.extraArgs
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

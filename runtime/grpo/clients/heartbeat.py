@@ -12,7 +12,8 @@ from grpo.clients.messages import Beat, Inputs, Roster, Task
 from grpo.clients.rollout import RolloutClient
 from grpo.plumbing.connection import Refused, Unreachable
 from grpo.plumbing.exits import leave
-from grpo.plumbing.waiting import in_thread, progress
+from grpo.plumbing.progress import hear_progress, own_progress
+from grpo.plumbing.waiting import in_thread
 from grpo.spec.plan import Exit, Role
 
 BEATS_A_SILENCE = 10
@@ -46,10 +47,6 @@ class Heartbeat:
     def roster(self) -> Roster:
         return self._rosters[-1]
 
-    def progress_of(self, role: Role) -> Callable[[], object]:
-        """Returns a `Deadline`'s measure of progress, for a wait on that role."""
-        return lambda: self.roster.progress.get(role)
-
     def call_while_alive(self, url: str, call: Callable[[], T]) -> T:
         """Calls the server at `url`, and gives up if its heartbeats stop, as they do when it is frozen or cut off."""
         with self._lock:
@@ -74,10 +71,11 @@ class Heartbeat:
         while True:
             self._news.clear()
             with self._lock:
-                state = {"tasks": [*self.tasks], "waits_for": [*self._waits], "progress": progress()}
+                state = {"tasks": [*self.tasks], "waits_for": [*self._waits], "progress": own_progress()}
                 beat = self._identity.model_copy(update=state)
             try:
                 self._rosters.append(self._rollout.beat(beat))
+                hear_progress(self.roster.progress)
             except Unreachable:
                 pass  # The role's own calls wait for the rollout API, with a deadline.
             except Refused as error:

@@ -196,8 +196,8 @@ class Roster(Message):
     scorer: str | None = None
     leader: str | None = None
     """Where the trainer's first rank waits for the others."""
-    progress: dict[Role, int] = {}
-    """For each role, the sum of its processes' `Beat.progress`."""
+    progress: int = 0
+    """The sum of `Beat.progress` over the processes that are up."""
     restart: str | None = None
     """Why the role that asked must restart, if it must."""
 

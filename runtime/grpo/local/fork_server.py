@@ -39,7 +39,7 @@ class ForkedProcess:
     """The part of `subprocess.Popen` that a launcher uses, for a child that this process has adopted."""
 
     def __init__(self, pid: int) -> None:
-        self._pid = pid
+        self.pid = pid
         self.returncode: int | None = None
 
     def poll(self) -> int | None:
@@ -50,10 +50,10 @@ class ForkedProcess:
 
     def send_signal(self, number: int) -> None:
         if self.poll() is None:
-            os.kill(self._pid, number)
+            os.kill(self.pid, number)
 
     def _reap(self, options: int) -> int | None:
-        if self.returncode is None and (ended := os.waitpid(self._pid, options))[0]:
+        if self.returncode is None and (ended := os.waitpid(self.pid, options))[0]:
             self.returncode = os.waitstatus_to_exitcode(ended[1])
         return self.returncode
 

@@ -66,6 +66,10 @@ class RoleProcess:
             process_group=self._guard.pid,
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def exit_code(self) -> int | None:
         return self._process.poll()
 

@@ -1,5 +1,6 @@
 """Runs a pod's roles as processes. They end together, since they share memory or a model's shards."""
 
+import contextlib
 import os
 import signal
 import time
@@ -7,8 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from grpo.local.process import RoleProcess
+from grpo.plumbing.errors import RunError
+from grpo.plumbing.progress import Traffic
 from grpo.plumbing.settings import read_settings
-from grpo.plumbing.waiting import PATIENCE_SECONDS
+from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
 from grpo.spec.plan import GRACE_SECONDS, Exit, Role, Variable
 
 Start = Callable[[Role, Mapping[str, str], Path], RoleProcess]
@@ -51,16 +54,19 @@ class PodProcesses:
 
         If the user `asked` for the stop, the trainer gets as long as it needs, since the user can also cut it short.
         """
-        deadline = time.monotonic() + (PATIENCE_SECONDS if asked else GRACE_SECONDS)
         trainers = [process for process in self._processes if process.role == Role.TRAINER]
         for process in trainers:
             process.terminate()
-        while (
-            any(each.exit_code() is None for each in trainers)
-            and time.monotonic() < deadline
-            and not impatient()
-        ):
-            time.sleep(0.05)
+        traffic = [Traffic(each.pid) for each in trainers if asked]
+        deadline = Deadline(
+            "the trainer to stop",
+            PATIENCE_SECONDS if asked else GRACE_SECONDS,
+            heeds_stop=False,
+            progress=lambda: [each.progress() for each in traffic],
+        )
+        with contextlib.suppress(RunError):
+            while any(each.exit_code() is None for each in trainers) and not impatient():
+                deadline.check(pause=0.05)
         for process in self._processes:
             process.kill()
 

@@ -19,6 +19,8 @@ BLOCK_TOKENS = 64
 CONTEXT_BYTES = GIB
 VLLM_BYTES = 3 * GIB
 """The memory that vLLM needs for its activations and CUDA graphs."""
+TRANSFER_BYTES = 5 * GIB
+"""vLLM leaves this much of a GPU of its own free, for the buffers of a sync and its proof."""
 LOGITS_BYTES = 2 * GIB
 SLACK = 1.1
 """PyTorch holds this many times the activations' size, since micro-batches differ in shape."""

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from grpo.plumbing.errors import RunError
-from grpo.plumbing.waiting import check_stop, note_progress, stop_requested
+from grpo.plumbing.progress import note_progress
+from grpo.plumbing.waiting import check_stop, stop_requested
 
 RETRY_SECONDS = 600
 """How long a request is tried again. The hub counts its rate limits over five minutes."""

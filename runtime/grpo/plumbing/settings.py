@@ -73,6 +73,15 @@ def listen(host: str) -> socket.socket:
     return listener
 
 
+def break_if_silent(connection: socket.socket, seconds: float) -> None:
+    """Makes the connection fail once the other machine has acknowledged nothing for `seconds`, even while it is idle."""
+    probe_every = min(max(int(seconds / 8), 1), 60)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, probe_every)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, probe_every)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(min(seconds, 86400) * 1000))
+
+
 def free_port(host: str) -> int:
     """Returns a free port for a library that opens its own socket. Nothing reserves the port meanwhile."""
     with listen(host) as unused:

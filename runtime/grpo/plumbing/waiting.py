@@ -7,15 +7,16 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from grpo.plumbing.errors import RunError
+from grpo.plumbing.progress import note_progress as note_progress
+from grpo.plumbing.progress import run_progress
 from grpo.spec import RunSpec
 
 PATIENCE_SECONDS = 1800
-"""How long one role waits for another, which may have to be scheduled and load a large model."""
+"""How long one role waits for another, which may have to be scheduled, while nothing in the run makes progress."""
 
 T = TypeVar("T")
 
 stop_requested = threading.Event()
-_progress = 0
 
 
 class Stopped(BaseException):
@@ -25,17 +26,6 @@ class Stopped(BaseException):
 def check_stop() -> None:
     if stop_requested.is_set():
         raise Stopped
-
-
-def note_progress() -> None:
-    """Tells the roles that wait for this one that a long task, such as loading or saving, has moved forward."""
-    global _progress
-    _progress += 1
-
-
-def progress() -> int:
-    """Returns a number that changes whenever this process notes progress."""
-    return _progress
 
 
 def patience(spec: RunSpec) -> float:
@@ -49,7 +39,7 @@ class Deadline:
         what: str,
         seconds: float = PATIENCE_SECONDS,
         heeds_stop: bool = True,
-        progress: Callable[[], object] = lambda: None,
+        progress: Callable[[], object] = run_progress,
     ) -> None:
         """The time starts again whenever `progress` returns another value than before."""
         self._what, self._seconds, self._heeds_stop = what, seconds, heeds_stop

@@ -36,5 +36,5 @@ class Presence:
         scorer, leader = (
             peers[-1].url if peers else None for peers in map(serving, (Role.SCORER, Role.TRAINER))
         )
-        progress = {role: sum(beat.progress for beat in self.alive(now, role)) for role in Role}
+        progress = sum(beat.progress for beat in self.alive(now, *Role))
         return Roster(replicas=serving(Role.INFERENCE), scorer=scorer, leader=leader, progress=progress)

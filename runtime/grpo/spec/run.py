@@ -87,6 +87,9 @@ class Inference(Section):
     """The most tokens of prompt and completion together. If unset, it is the longest prompt plus `maxTokens`."""
     gpu_memory_utilization: float | None = Field(None, gt=0, le=1)
     """vLLM's share of the GPU's memory. If unset, it follows from the batch and the layout."""
+    scheduler: Literal["bundling", "stock"] = "bundling"
+    """`bundling` extends vLLM's scheduler to do less work for each token, and falls back to vLLM's own with a warning
+    if it does not fit the installed vLLM. `stock` always takes vLLM's own."""
     extra_args: list[str] = Field([], max_length=128)
     """More arguments for `vllm serve`, one in each item. Flags that the run sets itself are refused. The
     transformers engine ignores these arguments."""

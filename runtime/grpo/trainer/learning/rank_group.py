@@ -1,7 +1,8 @@
 """Makes the trainer's ranks act as one. The first runs the loop, and the others repeat its calls on their shards.
 
 Each follower has a connection to the first rank, separate from PyTorch's. It carries the calls. When it closes, the
-other end knows at once that a rank has died, whereas a collective would wait until its timeout.
+other end knows at once that a rank has died, whereas a collective would wait until its timeout. It also breaks when
+a rank's machine vanishes without closing it.
 """
 
 import contextlib
@@ -26,12 +27,14 @@ from grpo.clients.rollout import RolloutClient
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.plumbing.exits import leave
-from grpo.plumbing.settings import Settings, listen
-from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline, Stopped, in_thread, stop_requested
+from grpo.plumbing.settings import Settings, break_if_silent, listen
+from grpo.plumbing.waiting import Deadline, Stopped, in_thread, stop_requested
 from grpo.spec.plan import Exit
 from grpo.trainer.learning.learner import Learner
 
-TIMEOUT = timedelta(seconds=PATIENCE_SECONDS)
+TIMEOUT = timedelta(days=7)
+"""A collective may wait for a rank that is still loading. The connections find a dead rank, and the watchdog a stuck
+one."""
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -122,9 +125,7 @@ def _accept_followers(settings: Settings, heartbeat: Heartbeat) -> list[Connecti
         while len(followers) < settings.plan.trainer_ranks - 1:
             deadline.check()
             with contextlib.suppress(OSError, EOFError, AuthenticationError):
-                follower = _authenticated(
-                    listener.accept()[0], settings.token, deliver_challenge, answer_challenge
-                )
+                follower = _authenticated(listener.accept()[0], settings, deliver_challenge, answer_challenge)
                 followers[rank := follower.recv()] = follower
                 _watch(follower, lambda _: stop_requested.set(), f"the trainer's rank {rank} has ended")
     heartbeat.announce(None)
@@ -140,18 +141,21 @@ def _find_leader(settings: Settings, rank: int, rollout: RolloutClient) -> Conne
                 address = socket.create_connection(
                     (urlsplit(url).hostname, urlsplit(url).port or 0), timeout=5
                 )
-                leader = _authenticated(address, settings.token, answer_challenge, deliver_challenge)
+                leader = _authenticated(address, settings, answer_challenge, deliver_challenge)
                 leader.send(rank)
                 return leader
         deadline.check(pause=0.3)
 
 
-def _authenticated(peer: socket.socket, token: str, *challenges: Callable[[Any, bytes], None]) -> Connection:
+def _authenticated(
+    peer: socket.socket, settings: Settings, *challenges: Callable[[Any, bytes], None]
+) -> Connection:
     """Calls are sent as pickles, so both ends must first prove that they have the run's token."""
     peer.setblocking(True)
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection = Connection(peer.detach())
-    in_thread(lambda: [challenge(connection, token.encode()) for challenge in challenges]).result(timeout=30)
+    break_if_silent(peer, 2 * settings.spec.watchdog.silence_seconds)
+    connection, key = Connection(peer.detach()), settings.token.encode()
+    in_thread(lambda: [challenge(connection, key) for challenge in challenges]).result(timeout=30)
     return connection
 
 
