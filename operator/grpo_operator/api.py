@@ -86,9 +86,11 @@ class Api:
         headers = {"Content-Type": "application/merge-patch+json"}
         return await self._send("PATCH", _path(*Ref.of(live)), body, {"fieldManager": MANAGER}, headers)
 
-    async def delete(self, ref: Ref, **preconditions: str) -> None:
+    async def delete(self, ref: Ref, *, force: bool = False, **preconditions: str) -> None:
+        """Deletes an object. With `force`, a pod goes without waiting for its kubelet."""
+        options: Object = {"gracePeriodSeconds": 0} if force else {}
         try:
-            await self._send("DELETE", _path(*ref), {"preconditions": preconditions})
+            await self._send("DELETE", _path(*ref), options | {"preconditions": preconditions})
         except ApiError as error:
             if error.status != 404:
                 raise

@@ -6,11 +6,13 @@ deleted while the operator is down.
 
 import asyncio
 import logging
+import os
 from typing import Any, cast
 
 import aiohttp
 import kopf
 from prometheus_client import start_http_server
+from yarl import URL
 
 from grpo.spec import KIND
 from grpo_operator import gauges
@@ -74,7 +76,9 @@ async def resync(api: Api, children: Children, queue: WorkQueue, namespaces: lis
 
 async def serve(settings: Settings) -> None:
     """Runs the operator until any of its tasks ends, so that Kubernetes restarts one that is only half alive."""
-    start_http_server(gauges.PORT)
+    # The kubelet and Prometheus call the pod's first address, which may be an IPv6 one.
+    host = "::" if ":" in os.environ.get("POD_IP", "") else "0.0.0.0"
+    start_http_server(gauges.PORT, host)
     api = await Api.connect()
     children = Children(api)
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
@@ -87,7 +91,7 @@ async def serve(settings: Settings) -> None:
             identity=cast(Any, MANAGER),
             clusterwide=not settings.watch_namespaces,
             namespaces=settings.watch_namespaces,
-            liveness_endpoint=f"http://0.0.0.0:{HEALTH_PORT}/healthz",
+            liveness_endpoint=str(URL.build(scheme="http", host=host, port=HEALTH_PORT, path="/healthz")),
         )
         parts = [
             *(queue.work() for _ in range(_WORKERS)),

@@ -23,5 +23,6 @@ def is_held(pod: Object) -> bool:
 
     Kueue keeps such a pod until it sees a replacement, which cannot be created while the name is taken.
     """
-    stopped = has_ended(pod) or "nodeName" not in pod["spec"]
+    forced = pod["metadata"].get("deletionGracePeriodSeconds") == 0
+    stopped = has_ended(pod) or forced or "nodeName" not in pod["spec"]
     return is_deleting(pod) and stopped and FINALIZER in pod["metadata"].get("finalizers", [])

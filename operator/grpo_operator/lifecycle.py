@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from grpo.spec.cluster import Lifecycle
 from grpo.spec.plan import Role
 from grpo.spec.status import RunStatus, State
-from grpo_operator import failures, kueue, pod_state
+from grpo_operator import failures, kueue, lost_nodes, pod_state
 from grpo_operator.names import REVISION_ANNOTATION
 from grpo_operator.objects import Object, is_deleting, name_of
 from grpo_operator.pod_state import Cause
@@ -34,12 +34,14 @@ class Decision:
     status: RunStatus
     create: list[Object] = field(default_factory=list)
     delete: list[Object] = field(default_factory=list)
+    force_delete: list[Object] = field(default_factory=list)
     delete_run: bool = False
     wake_at: list[datetime] = field(default_factory=list)
 
 
 def decide(seen: Observation) -> Decision:
     decision = Decision(seen.status.model_copy(deep=True))
+    _handle_evictions(seen, decision)
     if seen.status.finished:
         _wind_down(seen, decision)
     elif seen.policy.suspend:
@@ -48,6 +50,16 @@ def decide(seen: Observation) -> Decision:
         _run(seen, decision)
     decision.delete = [pod for pod in decision.delete if not is_deleting(pod)]
     return decision
+
+
+def _handle_evictions(seen: Observation, decision: Decision) -> None:
+    for pod in seen.pods:
+        if (overdue := lost_nodes.overdue_at(pod)) is None:
+            continue
+        if not (seen.status.finished or failures.recorded(seen.status, pod)):
+            failures.record(decision.status, pod, [], seen.policy.backoff_limit, seen.now)
+        elif _is_due(seen, decision, overdue):
+            decision.force_delete.append(pod)
 
 
 def _wind_down(seen: Observation, decision: Decision) -> None:

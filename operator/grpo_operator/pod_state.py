@@ -57,11 +57,16 @@ def scheduled_at(pod: Object) -> datetime | None:
     )
 
 
+def disruption(pod: Object) -> Object:
+    """Returns the condition that says why the cluster ends the pod, or nothing if it does not."""
+    condition = _condition(pod, "DisruptionTarget")
+    return condition if condition.get("status") == "True" else {}
+
+
 def why_it_exited(pod: Object) -> Cause:
     name, status, ending = name_of(pod), pod["status"], _container(pod, "terminated")
-    disruption = _condition(pod, "DisruptionTarget")
-    if disruption.get("status") == "True":
-        return Cause("Disrupted", f"{name}: {disruption.get('message') or disruption.get('reason')}")
+    if condition := disruption(pod):
+        return Cause("Disrupted", f"{name}: {condition.get('message') or condition.get('reason')}")
     if "reason" in status:  # The node ended the pod, or never admitted it.
         reason = "Disrupted" if status["reason"] in _NODE_REASONS else "Crashed"
         return Cause(reason, f"{name}: {status.get('message') or status['reason']}")

@@ -11,7 +11,7 @@ from grpo.spec import API_VERSION, KIND, SpecError
 from grpo.spec.cluster import Lifecycle
 from grpo.spec.plan import Role, plan
 from grpo.spec.status import Outputs, RunStatus
-from grpo_operator import gauges, kueue, manifests, pod_state, progress
+from grpo_operator import gauges, kueue, lost_nodes, manifests, pod_state, progress
 from grpo_operator.api import Api, ApiError, Ref
 from grpo_operator.children import Children, NameConflict, Token
 from grpo_operator.lifecycle import Decision, Observation, decide
@@ -67,6 +67,7 @@ class Reconciler:
             if active:
                 token = await self._children.token(run)
                 wanted = manifests.pods(run, token.id)
+                lost_nodes.match_group(wanted, pods)
             await self._settle_fixtures(run, active, stored.finished and all(map(pod_state.has_ended, pods)))
         except (SpecError, NameConflict, ApiError) as error:
             obstacle = _obstacle(error)
@@ -79,6 +80,8 @@ class Reconciler:
             return None
         for pod in decision.delete:
             await self._api.delete(Ref.of(pod), uid=pod["metadata"]["uid"])
+        for pod in decision.force_delete:
+            await self._api.delete(Ref.of(pod), force=True, uid=pod["metadata"]["uid"])
         if run and obstacle is None:
             if active or stored.outputs:
                 status.images, status.outputs = settings.images, _outputs(run)

@@ -92,6 +92,15 @@ class FakeCluster:
         ending = {"exitCode": code, "message": message, "reason": why}
         self.set_pod(name, "Failed" if code else "Succeeded", {"terminated": ending}, **status)
 
+    def evict(self, name, reason="DeletionByTaintManager"):
+        """As Kubernetes does to a pod whose node has vanished. No kubelet finishes the deletion."""
+        pod = self.pod(name)
+        grace = pod["spec"]["terminationGracePeriodSeconds"]
+        pod["status"]["conditions"] = [{"type": "DisruptionTarget", "status": "True", "reason": reason}]
+        pod["metadata"]["deletionGracePeriodSeconds"] = grace
+        pod["metadata"]["deletionTimestamp"] = (self.now + timedelta(seconds=grace)).isoformat()
+        return self.settle()
+
     def finish_deletions(self):
         for ref, item in list(self.objects.items()):
             if "deletionTimestamp" in item["metadata"] and ref.kind == "Pod":
@@ -175,15 +184,20 @@ class FakeCluster:
             self._remove_if_free(Ref.of(live))
         return self._wrote("patch", item)
 
-    async def delete(self, ref, **preconditions):
+    async def delete(self, ref, force=False, **preconditions):
         item = self.objects[ref]
+        if force:
+            item["metadata"]["deletionGracePeriodSeconds"] = 0
         item["metadata"]["deletionTimestamp"] = self.now.isoformat()
         self._remove_if_free(ref)
         self._wrote("delete", item)
 
     def _remove_if_free(self, ref):
         item = self.objects[ref]
-        if item.get("status", {}).get("phase") != "Running" and not item["metadata"].get("finalizers"):
+        forced = item["metadata"].get("deletionGracePeriodSeconds") == 0
+        if (forced or item.get("status", {}).get("phase") != "Running") and not item["metadata"].get(
+            "finalizers"
+        ):
             self.remove(ref)
 
     def _notify(self, item, gone=False):

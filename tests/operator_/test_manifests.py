@@ -16,6 +16,8 @@ from grpo_operator.manifests.run import Run, spec_config
 from grpo_operator.manifests.text import to_yaml
 from grpo_operator.settings import Settings
 
+UNREACHABLE, NOT_READY = "node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"
+
 
 def parsed(settings=None, **spec):
     return Run.parse(resource(**spec), settings or Settings())
@@ -77,6 +79,37 @@ def test_a_shared_gpu_is_one_container_that_is_ready_once_the_model_is_loaded():
     assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in container(made["env-0"])["env"]
 
 
+def test_only_a_deadline_that_the_user_set_cuts_the_loading_of_a_model_short():
+    def seconds(**spec):
+        made = pods(algorithm={"klCoef": 0.1}, scorer={"gpus": 1}, **spec)
+        probes = {name: container(pod)["startupProbe"] for name, pod in made.items()}
+        return {name: each["periodSeconds"] * each["failureThreshold"] for name, each in probes.items()}
+
+    unset = seconds()
+    assert min(unset.pop("inference-0"), unset.pop("scorer")) > 365 * 86400
+    assert set(unset.values()) == set(seconds(startupDeadlineSeconds=1800).values()) == {1800}
+
+
+@pytest.mark.parametrize(
+    ("given", "short"),
+    [
+        ([], [UNREACHABLE, NOT_READY]),
+        ([{"operator": "Exists", "effect": "NoSchedule"}], [UNREACHABLE, NOT_READY]),
+        (
+            [{"key": UNREACHABLE, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 600}],
+            [NOT_READY],
+        ),
+        ([{"operator": "Exists"}], []),
+    ],
+)
+def test_pods_leave_a_lost_node_soon_unless_the_user_says_otherwise(given, short):
+    for name, pod in pods(pods={"all": {"tolerations": given}}).items():
+        found = [
+            each["key"] for each in pod["spec"].get("tolerations", []) if each.get("tolerationSeconds") == 30
+        ]
+        assert found == ([] if name == "rollout" else short)
+
+
 def test_a_roles_settings_lie_over_the_runs_and_the_installations():
     def variables(**values):
         return [{"name": name, "value": value} for name, value in values.items()]
@@ -104,7 +137,12 @@ def test_a_roles_settings_lie_over_the_runs_and_the_installations():
     assert [each for each in trainer["env"] if each["name"] in ("X", "Y", "HOME")] == variables(
         X="1", Y="", HOME="/h"
     )
-    assert [each["key"] for each in spec["tolerations"]] == ["spot", "nvidia.com/mig-1g.10gb"]
+    assert [each["key"] for each in spec["tolerations"]] == [
+        "spot",
+        "nvidia.com/mig-1g.10gb",
+        UNREACHABLE,
+        NOT_READY,
+    ]
     assert trainer["resources"]["limits"] == {"nvidia.com/mig-1g.10gb": "1"}
 
 

@@ -424,3 +424,43 @@ def test_a_trainers_pods_restart_together_and_count_once():
     cluster.settle()
     assert (cluster.status["state"], cluster.status["restarts"]) == ("Restarting", 1)
     assert cluster.child(CLAIM, "outputs")["spec"]["accessModes"] == ["ReadWriteMany"]
+
+
+@pytest.mark.parametrize("queued", [False, True])
+def test_a_pod_on_a_lost_node_is_removed_by_force_once_it_is_overdue_and_is_no_crash(queued):
+    cluster = running(training={"nodes": 2}, backoffLimit=0, **{"queueName": "research"} if queued else {})
+    before = cluster.pod_ids()
+    cluster.pod("trainer-1")["metadata"]["finalizers"] = [FINALIZER] if queued else []
+    cluster.exit("trainer", 4, "the trainer's rank 1 has ended")
+    cluster.evict("trainer-1")
+    cluster.settle(seconds=129)
+    assert cluster.pod_ids()["trainer-1"] == before["trainer-1"]
+    cluster.settle(seconds=1)
+    cluster.start_pods()
+    assert dict(cluster.pod_ids().items() - before.items()).keys() == {"trainer", "trainer-1"}
+    assert (cluster.status["state"], cluster.status["restarts"]) == ("Running", 0)
+    assert [each["reason"] for each in cluster.status["failures"]] == ["Disrupted"] * 2
+
+
+def test_a_lost_node_does_not_hold_up_a_suspension_and_no_other_eviction_is_forced():
+    cluster = running()
+    cluster.evict("env-0", reason="EvictionByEvictionAPI")
+    cluster.edit(suspend=True)
+    assert cluster.evict("trainer") == 130
+    cluster.settle(seconds=3600)
+    assert cluster.names("Pod") == PODS - {"trainer"}
+
+
+@pytest.mark.parametrize("queued", [False, True])
+def test_pods_from_before_the_short_tolerations_stay_and_a_queued_group_keeps_its_shape(queued):
+    def short(name):
+        return [each for each in cluster.pod(name)["spec"]["tolerations"] if "tolerationSeconds" in each]
+
+    cluster = running(**{"queueName": "research"} if queued else {})
+    before = cluster.pod_ids()
+    for name in PODS:
+        cluster.pod(name)["spec"]["tolerations"] = []
+    cluster.remove(Ref.of(cluster.pod("trainer")))
+    cluster.settle()
+    assert dict(cluster.pod_ids().items() - before.items()).keys() == {"trainer"}
+    assert len(short("trainer")) == (0 if queued else 2)

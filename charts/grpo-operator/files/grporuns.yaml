@@ -81,8 +81,9 @@ spec:
                 type: integer
                 description: Fails the run this long after its creation or last resume, waiting included.
               startupDeadlineSeconds:
-                description: 'How long a pod on a node may take to start its container, and then again to load its
-                  model. Default: 1800.'
+                description: 'How long a pod on a node may take to start its container. If you set it, it also bounds
+                  the time that a replica or the scorer may take to load its model, which otherwise goes on while
+                  it makes progress. Default: 1800.'
                 maximum: 86400
                 minimum: 1
                 type: integer
@@ -214,7 +215,8 @@ spec:
                           type: string
                       tolerations:
                         description: Taints that the node may have. A pod with GPUs tolerates the one named after
-                          `gpuResource`.
+                          `gpuResource`. All pods but the rollout API leave an unreachable or not-ready node after
+                          30 s, unless you tolerate that taint here.
                         items:
                           properties:
                             key:
@@ -552,7 +554,8 @@ spec:
                           type: string
                       tolerations:
                         description: Taints that the node may have. A pod with GPUs tolerates the one named after
-                          `gpuResource`.
+                          `gpuResource`. All pods but the rollout API leave an unreachable or not-ready node after
+                          30 s, unless you tolerate that taint here.
                         items:
                           properties:
                             key:
@@ -889,7 +892,8 @@ spec:
                           type: string
                       tolerations:
                         description: Taints that the node may have. A pod with GPUs tolerates the one named after
-                          `gpuResource`.
+                          `gpuResource`. All pods but the rollout API leave an unreachable or not-ready node after
+                          30 s, unless you tolerate that taint here.
                         items:
                           properties:
                             key:
@@ -1226,7 +1230,8 @@ spec:
                           type: string
                       tolerations:
                         description: Taints that the node may have. A pod with GPUs tolerates the one named after
-                          `gpuResource`.
+                          `gpuResource`. All pods but the rollout API leave an unreachable or not-ready node after
+                          30 s, unless you tolerate that taint here.
                         items:
                           properties:
                             key:
@@ -1564,7 +1569,8 @@ spec:
                           type: string
                       tolerations:
                         description: Taints that the node may have. A pod with GPUs tolerates the one named after
-                          `gpuResource`.
+                          `gpuResource`. All pods but the rollout API leave an unreachable or not-ready node after
+                          30 s, unless you tolerate that taint here.
                         items:
                           properties:
                             key:
@@ -1901,7 +1907,8 @@ spec:
                           type: string
                       tolerations:
                         description: Taints that the node may have. A pod with GPUs tolerates the one named after
-                          `gpuResource`.
+                          `gpuResource`. All pods but the rollout API leave an unreachable or not-ready node after
+                          30 s, unless you tolerate that taint here.
                         items:
                           properties:
                             key:

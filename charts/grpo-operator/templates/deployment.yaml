@@ -43,6 +43,8 @@ spec:
         - name: GRPO_OPERATOR_SETTINGS
           {{- /* Kubernetes would expand $(NAME) here. */}}
           value: {{ include "grpo.settings" . | fromYaml | toJson | replace "$" "$$" | quote }}
+        - name: POD_IP
+          valueFrom: {fieldRef: {fieldPath: status.podIP}}
         ports:
         - {name: health, containerPort: 8080}
         - {name: metrics, containerPort: 8081}

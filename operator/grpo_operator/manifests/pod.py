@@ -6,7 +6,7 @@ import math
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.plan import PORTS, Pod, Role, Variable
 from grpo.spec.schema.cel import LIVE_FIELDS, REPLICA_FIELDS
-from grpo_operator import kueue
+from grpo_operator import kueue, lost_nodes
 from grpo_operator.manifests.claims import has_own_cache, outputs_claim, outputs_folder
 from grpo_operator.manifests.overrides import pod_settings
 from grpo_operator.manifests.run import SPEC_KEY, TOKEN_KEY, Run
@@ -18,6 +18,9 @@ OUTPUTS_PATH = "/grpo/outputs"
 _SPEC_PATH = "/grpo/spec"
 _STATE_PATH = "/grpo/state"
 _CACHE_PATH = "/grpo/cache"
+
+_LOADS_BEFORE_IT_ANSWERS = (Role.INFERENCE, Role.SCORER)
+_ENDLESS = 2**31 - 1
 
 _PASSED_TO_POD = (
     "affinity",
@@ -44,6 +47,9 @@ def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
                     f"spec.training and spec.inference give it {pod.gpus}"
                 )
         tolerations = [*tolerations, {"key": gpu, "operator": "Exists", "effect": "NoSchedule"}]
+    # The rollout API keeps the cluster's longer default, since its ledger's volume takes minutes to leave a node.
+    if Role.ROLLOUT not in pod.roles:
+        tolerations = [*tolerations, *lost_nodes.tolerations(tolerations)]
 
     container = {
         "name": CONTAINER,
@@ -188,8 +194,13 @@ def _probes(pod: Pod, spec: RunSpec) -> Object:
             "failureThreshold": failures,
         }
 
+    # A model may load for as long as it makes progress, which the roles judge, unless the user has set a deadline.
+    endless = (
+        pod.roles[-1] in _LOADS_BEFORE_IT_ANSWERS and "startup_deadline_seconds" not in spec.model_fields_set
+    )
+    tries = _ENDLESS if endless else math.ceil(spec.startup_deadline_seconds / 2)
     return {
-        "startupProbe": probe(pod.roles[-1], 2, math.ceil(spec.startup_deadline_seconds / 2)),
+        "startupProbe": probe(pod.roles[-1], 2, tries),
         "readinessProbe": probe(pod.roles[-1], 5, 6),
         "livenessProbe": probe(pod.roles[0], 10, math.ceil(spec.watchdog.frozen_seconds / 10)),
     }

@@ -52,7 +52,8 @@ class Lifecycle(Section):
     active_deadline_seconds: int | None = Field(None, ge=1, le=_LONGEST)
     """Fails the run this long after its creation or last resume, waiting included."""
     startup_deadline_seconds: int = Field(1800, ge=1, le=86400)
-    """How long a pod on a node may take to start its container, and then again to load its model."""
+    """How long a pod on a node may take to start its container. If you set it, it also bounds the time that a replica
+    or the scorer may take to load its model, which otherwise goes on while it makes progress."""
     ttl_seconds_after_finished: int | None = Field(None, ge=0, le=_LONGEST)
     """Deletes the run this long after it finishes, and with it the outputs, unless `storage` keeps them."""
 

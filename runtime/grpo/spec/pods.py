@@ -165,7 +165,8 @@ class PodSettings(Section):
     node_selector: dict[str, str] = Field({}, max_length=64)
     """Labels that the node must have."""
     tolerations: list[Toleration] = Field([], max_length=64)
-    """Taints that the node may have. A pod with GPUs tolerates the one named after `gpuResource`."""
+    """Taints that the node may have. A pod with GPUs tolerates the one named after `gpuResource`. All pods
+    but the rollout API leave an unreachable or not-ready node after 30 s, unless you tolerate that taint here."""
     affinity: dict[str, Any] | None = None
     """The pod's affinity rules, as in a Kubernetes pod."""
     env: list[EnvVar] = Field([], max_length=128)
