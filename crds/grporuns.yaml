@@ -2764,11 +2764,18 @@ spec:
                     description: The number of the trainer's GPUs on each node. With 0, it trains on the CPU. If
                       unset, it is 1, or 0 under `grpo run` on a machine without a GPU.
                   nodes:
-                    description: 'The number of trainer pods. The model is sharded over all their GPUs, and they
-                      share the outputs'' volume. Default: 1.'
+                    description: 'The number of trainer pods. They share the outputs'' volume. Default: 1.'
                     maximum: 64
                     minimum: 1
                     type: integer
+                  sharding:
+                    description: '`full` shards the model over the GPUs of all nodes. `hybrid` shards a copy of
+                      it within each node, which takes more memory, but only gradients pass between the nodes. Default:
+                      "full".'
+                    enum:
+                    - full
+                    - hybrid
+                    type: string
                   microBatchTokens:
                     minimum: 1
                     type: integer
@@ -2883,7 +2890,8 @@ spec:
                 properties:
                   gpus:
                     description: 'With 1, the frozen models get a GPU of their own. With 0, they share the trainer''s
-                      device. Default: 0.'
+                      device, and a trainer of several ranks shards the KL term''s reference over them. Default:
+                      0.'
                     maximum: 1
                     minimum: 0
                     type: integer
@@ -3302,6 +3310,11 @@ spec:
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
                 false) || (((has(self.training) && has(self.training.nodes)) ? self.training.nodes : 1) == ((has(oldSelf.training)
                 && has(oldSelf.training.nodes)) ? oldSelf.training.nodes : 1))'
+            - fieldPath: .training.sharding
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (((has(self.training) && has(self.training.sharding)) ? self.training.sharding : ''full'')
+                == ((has(oldSelf.training) && has(oldSelf.training.sharding)) ? oldSelf.training.sharding : ''full''))'
             - fieldPath: .training.microBatchTokens
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

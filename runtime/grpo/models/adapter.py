@@ -11,6 +11,7 @@ from peft.tuners.lora import LoraLayer
 from safetensors.torch import save_file
 from torch import Tensor
 
+from grpo.models.loading import replace
 from grpo.spec import SpecError
 from grpo.spec.training import Lora
 
@@ -36,7 +37,8 @@ class Adapter:
         config = LoraConfig(
             r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type="CAUSAL_LM"
         )
-        self._config: Any = get_peft_model(model, config).peft_config[NAME]
+        with _off_meta(model):
+            self._config: Any = get_peft_model(model, config).peft_config[NAME]
         self.layers: dict[str, Any] = {
             name: module for name, module in model.named_modules() if isinstance(module, LoraLayer)
         }
@@ -63,3 +65,17 @@ class Adapter:
     def save(self, folder: Path, tensors: dict[str, Tensor]) -> None:
         self._config.save_pretrained(folder)
         save_file(tensors, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+
+
+@contextmanager
+def _off_meta(model: Any) -> Iterator[None]:
+    """Put stand-ins that take no memory in the place of the weights that are not read yet.
+
+    peft moves a new adapter to its layer's device, and on the meta device it would lose its initial values.
+    """
+    unread = [each for each in model.parameters() if each.is_meta]
+    for each in unread:
+        replace(each, torch.zeros((), dtype=each.dtype).expand(each.shape))
+    yield
+    for each in unread:
+        replace(each, torch.empty(each.shape, dtype=each.dtype, device="meta"))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch._functorch.config
@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from grpo.models import attention
+from grpo.models.loading import Loader
 from grpo.models.packing import Episode, Pack, pack
+from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.plumbing.errors import FatalError
 
@@ -39,23 +41,26 @@ class _Root(torch.nn.Module):
 
 
 class Policy:
-    def __init__(self, model: Any, ranks: Ranks, dtype: torch.dtype) -> None:
-        """Switch `model` to packed attention, and check that this changes none of its logprobs."""
+    def __init__(
+        self, model: Any, ranks: Ranks, dtype: torch.dtype, read_weights: Callable[[], None] = lambda: None
+    ) -> None:
+        """Shard `model`, call `read_weights`, switch to packed attention, and check that this changes no logprob."""
         self.model = model.eval()  # Dropout is off, because the sampler has none.
         self._ranks, self._dtype = ranks, dtype
         self._root: Any = _Root(model)
         self._layers = [each for each in model.modules() if type(each).__name__ in model._no_split_modules]
         self._chosen_logprobs = chosen_logprobs
         if ranks.sharded:
-            for module in (
-                *self._layers,
-                self._root,
-            ):  # The modules are cast and sharded one at a time, so that no device holds the whole model.
-                for parameter in module.parameters():
-                    if parameter.requires_grad and parameter.dtype != torch.float32:
-                        parameter.data = parameter.data.float()
+            for module in (*self._layers, self._root):
                 ranks.shard(module, dtype)
+        read_weights()
         self._switch_to_packing()
+
+    @classmethod
+    def frozen(cls, source: Pretrained, ranks: Ranks, dtype: torch.dtype) -> Self:
+        """Load a model that is never trained, such as the KL term's reference."""
+        loader = Loader(source, dtype, ranks)
+        return cls(loader.model.requires_grad_(False), ranks, dtype, loader.read)
 
     def compile(self) -> None:
         """Compile the model layer by layer, so that one compilation serves all the layers."""

@@ -1,14 +1,24 @@
 """Holds what a rank does differently when PyTorch's FSDP2 shards the model over several ranks.
 
-Every tensor is split along its first dimension. With a single rank, nothing is split or exchanged.
+Every tensor is split along its first dimension, over `shard_ranks` consecutive ranks. If there are more ranks than
+that, each further run of them holds another copy. With a single rank, nothing is split or exchanged.
 """
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from grpo.spec.plan import Plan
+
+
+def rows_of_shard(rows: int, shard: int, shards: int) -> tuple[int, int]:
+    """Return where one of a tensor's shards starts and ends. The last shards may be short or empty."""
+    size = -(-rows // shards)
+    return min(shard * size, rows), min((shard + 1) * size, rows)
 
 
 @dataclass(frozen=True)
@@ -16,23 +26,42 @@ class Ranks:
     device: torch.device
     rank: int = 0
     count: int = 1
+    copies: int = 1
+    """The number of copies of the model that the ranks hold together. Only hybrid sharding has more than one."""
+
+    @classmethod
+    def of(cls, layout: Plan, rank: int) -> Self:
+        device = torch.device("cuda" if layout.trainer_gpus else "cpu")
+        return cls(device, rank, layout.trainer_ranks, layout.trainer_ranks // layout.shard_ranks)
 
     @property
     def sharded(self) -> bool:
         return self.count > 1
 
+    @property
+    def shard_ranks(self) -> int:
+        """The number of ranks that one copy of the model is sharded over."""
+        return self.count // self.copies
+
+    @property
+    def shard_index(self) -> int:
+        """The shard that this rank holds. Ranks with the same index hold the same values."""
+        return self.rank % self.shard_ranks
+
+    @property
+    def in_first_copy(self) -> bool:
+        return self.rank < self.shard_ranks
+
     def shard(self, module: torch.nn.Module, dtype: torch.dtype) -> None:
         """Shard `module`. Its fp32 shards remain the master weights, and are gathered in `dtype` for computing."""
-        from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
         precision = MixedPrecisionPolicy(dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
-        fully_shard(module, mesh=init_device_mesh(self.device.type, (self.count,)), mp_policy=precision)
+        fully_shard(module, mesh=self._mesh, mp_policy=precision)
 
     def own_rows(self, rows: int) -> tuple[int, int]:
         """Return where this rank's shard starts and ends in a tensor that has `rows` rows."""
-        size = -(-rows // self.count)
-        return min(self.rank * size, rows), min((self.rank + 1) * size, rows)
+        return rows_of_shard(rows, self.shard_index, self.shard_ranks)
 
     def local(self, tensor: Any) -> Tensor:
         shard: Tensor = tensor.detach().to_local() if self.sharded else tensor.detach()
@@ -52,9 +81,23 @@ class Ranks:
             dist.all_reduce(values)
         return values
 
+    def total_of_shards(self, values: Tensor) -> Tensor:
+        """Add up `values` over the shards of one copy. Every copy must have the same ones."""
+        if self.sharded:
+            dist.all_reduce(values, group=self._mesh.get_group("shard"))
+        return values
+
     def any(self, condition: bool) -> bool:
         """Tell whether `condition` holds on any rank. This runs on the CPUs, so that no rank waits for a GPU."""
         return bool(self.total(torch.tensor(int(condition))))
+
+    @functools.cached_property
+    def _mesh(self) -> Any:
+        """It is made only once, because a mesh of two dimensions starts process groups of its own."""
+        from torch.distributed.device_mesh import init_device_mesh
+
+        sizes = ({"copy": self.copies} if self.copies > 1 else {}) | {"shard": self.shard_ranks}
+        return init_device_mesh(self.device.type, tuple(sizes.values()), mesh_dim_names=tuple(sizes))
 
     def _synchronize(self) -> None:
         if self.device.type == "cuda":

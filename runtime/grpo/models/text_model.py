@@ -9,24 +9,50 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, Auto
 
 from grpo.models.families import needs_conversion, quantization
 from grpo.models.pretrained import Pretrained, end_tokens, read_config
+from grpo.spec import SpecError
 from grpo.spec.run import POLICY
 
 
 def load(source: Pretrained, dtype: torch.dtype | str) -> Any:
+    """Load the whole model into the host's memory."""
+    return taken_from(source, load_stored(source, stored_config(source), dtype))
+
+
+def stored_config(source: Pretrained) -> Any:
     config = read_config(source, POLICY)
-    options = {"revision": source.revision, "dtype": dtype}
-    if not needs_conversion(config):
-        return AutoModelForCausalLM.from_pretrained(source.name, **options)
-    model = _without_weights(config)
     if quantization(config):
         config.quantization_config["dequantize"] = True
-    kind = AutoModelForCausalLM if config.get_text_config() is config else AutoModelForImageTextToText
-    stored = kind.from_pretrained(source.name, config=config, **options)
+    return config
+
+
+def load_stored(source: Pretrained, config: Any, dtype: torch.dtype | str, **options: Any) -> Any:
+    """Load the model that the files hold. transformers would fill a missing tensor at random, so that is refused."""
+    wrapped = needs_conversion(config) and config.get_text_config() is not config
+    stored, report = (AutoModelForImageTextToText if wrapped else AutoModelForCausalLM).from_pretrained(
+        source.name, config=config, revision=source.revision, dtype=dtype, output_loading_info=True, **options
+    )
+    used = {*stored.get_decoder().modules(), stored.get_output_embeddings()}
+    for name in sorted(report["missing_keys"]):
+        if not wrapped or stored.get_submodule(name.rpartition(".")[0]) in used:
+            raise lacking(source, name)
+    return stored
+
+
+def taken_from(source: Pretrained, stored: Any) -> Any:
+    """Return the causal language model within `stored`. The two share their modules."""
+    config = read_config(source, POLICY)
+    if not needs_conversion(config):
+        return stored
+    model = _without_weights(config)
     setattr(model, model.base_model_prefix, stored.get_decoder())
     model.set_output_embeddings(stored.get_output_embeddings())
     model.base_model.config.__dict__.update(vars(model.config))
     model.config, model.generation_config = model.base_model.config, stored.generation_config
     return model.eval()
+
+
+def lacking(source: Pretrained, name: str) -> SpecError:
+    return SpecError(f"{POLICY}: the files of {source.name} lack the tensor {name}")
 
 
 def save_all_but_weights(source: Pretrained, folder: Path) -> None:

@@ -14,7 +14,6 @@ from grpo.algorithms.episodes import episode_of
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.rollout import RolloutClient
 from grpo.clients.scorer import ReferenceRequest, RewardRequest
-from grpo.models import text_model
 from grpo.models.packing import micro_batches, pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained, locate, locate_model
@@ -32,8 +31,7 @@ log = logging.getLogger(__name__)
 
 class Reference:
     def __init__(self, source: Pretrained, device: torch.device, dtype: torch.dtype, max_tokens: int) -> None:
-        model = text_model.load(source, dtype)
-        self._policy = Policy(model.to(device), Ranks(device), dtype)
+        self._policy = Policy.frozen(source, Ranks(device), dtype)
         self._device, self._max_tokens = device, max_tokens
 
     def logprobs(self, request: ReferenceRequest) -> list[list[float]]:

@@ -100,10 +100,13 @@ class Plan:
     trainer_gpus: int
     """The number of the trainer's GPUs on each node."""
     trainer_ranks: int
+    shard_ranks: int
+    """The number of ranks that one copy of the model is sharded over: all, or one node's with hybrid sharding."""
     shares_gpu: bool
     """Whether inference runs on the trainer's GPU, in the trainer's pod."""
     reference: Literal["scorer", "trainer"] | None
-    """The role that computes the KL term's reference logprobs. With LoRA the trainer can, by switching it off."""
+    """The role that computes the KL term's reference logprobs. With LoRA the trainer switches its adapter off, and
+    otherwise it holds a frozen copy in `dtype`, which is sharded like the model."""
     shares_weights: bool
     """Whether the trainer computes with the same tensors that the replica serves, instead of its own copy."""
 
@@ -158,23 +161,32 @@ def plan(spec: RunSpec) -> Plan:
         gpus = inference.gpus * inference.data_parallel
         pods += [Pod(f"inference-{index}", (Role.INFERENCE,), gpus) for index in range(inference.replicas)]
     colocated = [Role.INFERENCE] if shares_gpu else []
-    reference = _reference(spec)
+    ranks = (Role.TRAINER,) * max(trainer_gpus, 1)
+    world = len(ranks) * spec.training.nodes
+    reference = _reference(spec, world)
     if reference == "scorer" or spec.reward_models:
         if trainer_gpus and not spec.scorer.gpus:
             colocated.insert(0, Role.SCORER)
         else:
             pods.append(Pod("scorer", (Role.SCORER,), spec.scorer.gpus))
-    ranks = (Role.TRAINER,) * max(trainer_gpus, 1)
     pods.append(Pod("trainer", (*ranks, *colocated), trainer_gpus, "outputs"))
     pods += [
         Pod(f"trainer-{node}", ranks, trainer_gpus, "outputs", node * len(ranks))
         for node in range(1, spec.training.nodes)
     ]
     dtype = spec.model.dtype if spec.model.dtype != "auto" else "bfloat16" if trainer_gpus else "float32"
-    world = len(ranks) * spec.training.nodes
     shares_weights = mode.maps_gpu_memory and dtype == "bfloat16" and _computes_with_served_weights(spec)
     return Plan(
-        tuple(pods), engine, mode.name, dtype, trainer_gpus, world, shares_gpu, reference, shares_weights
+        pods=tuple(pods),
+        engine=engine,
+        sync_mode=mode.name,
+        dtype=dtype,
+        trainer_gpus=trainer_gpus,
+        trainer_ranks=world,
+        shard_ranks=len(ranks) if spec.training.sharding == "hybrid" else world,
+        shares_gpu=shares_gpu,
+        reference=reference,
+        shares_weights=shares_weights,
     )
 
 
@@ -188,7 +200,7 @@ def _computes_with_served_weights(spec: RunSpec) -> bool:
     return updates == 1 and not spec.training.lora and not spec.weight_sync.sleep
 
 
-def _reference(spec: RunSpec) -> Literal["scorer", "trainer"] | None:
+def _reference(spec: RunSpec, trainer_ranks: int) -> Literal["scorer", "trainer"] | None:
     if not spec.algorithm.kl_coef:
         return None
-    return "trainer" if spec.training.lora and not spec.scorer.gpus else "scorer"
+    return "trainer" if (spec.training.lora or trainer_ranks > 1) and not spec.scorer.gpus else "scorer"

@@ -117,7 +117,8 @@ class Env(Section):
 
 class Scorer(Section):
     gpus: int = Field(0, ge=0, le=1)
-    """With 1, the frozen models get a GPU of their own. With 0, they share the trainer's device."""
+    """With 1, the frozen models get a GPU of their own. With 0, they share the trainer's device, and a trainer of
+    several ranks shards the KL term's reference over them."""
 
 
 class WeightSync(Section):

@@ -79,7 +79,10 @@ class Training(Section):
     """The number of the trainer's GPUs on each node. With 0, it trains on the CPU. If unset, it is 1, or 0 under
     `grpo run` on a machine without a GPU."""
     nodes: int = Field(1, ge=1, le=64)
-    """The number of trainer pods. The model is sharded over all their GPUs, and they share the outputs' volume."""
+    """The number of trainer pods. They share the outputs' volume."""
+    sharding: Literal["full", "hybrid"] = "full"
+    """`full` shards the model over the GPUs of all nodes. `hybrid` shards a copy of it within each node, which takes
+    more memory, but only gradients pass between the nodes."""
     micro_batch_tokens: int | None = Field(None, ge=1)
     """The most tokens in one forward pass, which bounds the memory. A sample is never split. If unset, it is 8192,
     or 1024 on a CPU."""

@@ -14,7 +14,7 @@ from torch import Tensor
 from grpo.algorithms.episodes import mini_batches
 from grpo.algorithms.losses import loss_terms
 from grpo.clients.messages import Group
-from grpo.models import text_model
+from grpo.models.loading import Loader
 from grpo.models.packing import Episode, Pack, micro_batches_of_rank, pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained
@@ -44,23 +44,23 @@ class Learner:
         """This is true between the updates of one step, when the weights are no version and must not be saved."""
 
         # Frozen weights need no fp32 master copy, and peft keeps the adapter in fp32 whatever the model's dtype.
-        stored = dtype if lora else "auto" if ranks.sharded else torch.float32
-        model = text_model.load(source, stored)
+        loader = Loader(source, dtype if lora else torch.float32, ranks)
+        model = loader.model
         self._parameters: int = model.num_parameters()
         self.exported = ExportedWeights(model, dtype, ranks)
         self.adapter: Adapter | None = None
-        if not ranks.sharded:
-            model.to(ranks.device)
         if lora:
             from grpo.models import adapter  # peft takes seconds to import.
 
             self.adapter = self.exported.adapter = adapter.Adapter(model, lora, spec.seed)
         if ranks.sharded:  # The policy comes first, because it makes the shards that the optimizer takes.
-            self.policy = Policy(model, ranks, dtype)
+            self.policy = Policy(model, ranks, dtype, loader.read)
             self.optimizer = Optimizer(model, spec.training, dtype, ranks)
         else:  # The optimizer comes first, because the policy checks itself on the weights that it has cast.
+            loader.read()
             self.optimizer = Optimizer(model, spec.training, dtype, ranks)
             self.policy = Policy(model, ranks, dtype)
+        self._reference = Policy.frozen(source, ranks, dtype) if self._own_reference and not lora else None
         compiled = on_gpu and dtype == torch.bfloat16
         if compiled:
             self.policy.compile()
@@ -96,11 +96,13 @@ class Learner:
         return self.policy.frozen_logprobs(pack(episodes, self.ranks.device)).cpu()
 
     def prepare_saving(self) -> None:
-        if self.ranks.device.type == "cuda":
+        if self.ranks.device.type == "cuda" and self.ranks.in_first_copy:
             self._pinned = in_thread(lambda: shards.pinned_buffers(self.optimizer))
 
     def save(self, folder: Path) -> Future[None]:
         """Write this rank's shards in the background. The next update waits only for their copy to host memory."""
+        if not self.ranks.in_first_copy:  # The first copy's ranks hold the same values.
+            return in_thread(lambda: None)
         copied = self._copied = in_thread(shards.copier(self.optimizer, self._pinned))
         return in_thread(lambda: shards.write(copied.result(), folder, self.ranks.rank))
 
@@ -121,7 +123,9 @@ class Learner:
             useful or episodes[:1], self._max_tokens, self.ranks.rank, self.ranks.count
         ):
             batch = pack(members, self.ranks.device)
-            if self._own_reference and self.adapter:
+            if self._reference:
+                batch.reference_logprobs = self._reference.frozen_logprobs(batch)
+            elif self._own_reference and self.adapter:
                 with self.adapter.switched_off():
                     batch.reference_logprobs = self.policy.frozen_logprobs(batch)
             yield batch

@@ -66,7 +66,9 @@ class Optimizer:
                     torch.zeros_like(master) if parameter.grad is None else self._ranks.local(parameter.grad)
                 )
         gradients = [master.grad for master in masters if master.grad is not None]
-        norm = self._ranks.total(torch.nn.utils.get_total_norm(gradients, foreach=True).square()).sqrt()
+        norm = self._ranks.total_of_shards(
+            torch.nn.utils.get_total_norm(gradients, foreach=True).square()
+        ).sqrt()
         if math.isfinite(value := norm.item()):
             torch.nn.utils.clip_grads_with_norm_(masters, self._max_grad_norm, norm, foreach=True)
             self._adamw.step(rate)

@@ -19,7 +19,6 @@ from multiprocessing.connection import Connection, answer_challenge, deliver_cha
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
-import torch
 import torch.distributed as dist
 
 from grpo.clients.heartbeat import Heartbeat
@@ -71,7 +70,7 @@ class RankGroup:
 
 
 def start_first_rank(settings: Settings, source: Pretrained, heartbeat: Heartbeat) -> RankGroup:
-    ranks = _ranks(settings, 0)
+    ranks = Ranks.of(settings.plan, 0)
     if not ranks.sharded:
         return RankGroup(Learner(settings.spec, settings.plan, source, ranks))
     followers = _accept_followers(settings, heartbeat)
@@ -92,7 +91,9 @@ def follow_first_rank(settings: Settings, rank: int, rollout: RolloutClient) -> 
     _watch(leader, calls.put, "the trainer's first rank has ended")
     host, port, source = calls.get()
     with _waiting_if_a_rank_died(True):
-        learner = _join(settings, source, _ranks(settings, rank), dist.TCPStore(host, port, timeout=TIMEOUT))
+        learner = _join(
+            settings, source, Ranks.of(settings.plan, rank), dist.TCPStore(host, port, timeout=TIMEOUT)
+        )
         stop_on_sigterm(lambda: leader.send("stop"))
         for method, arguments, named in iter(calls.get, None):
             # After a stop, the follower stays in the loop, because the first rank will still ask for a checkpoint.
@@ -102,12 +103,6 @@ def follow_first_rank(settings: Settings, rank: int, rollout: RolloutClient) -> 
     signal.signal(signal.SIGTERM, lambda *_: leave(Exit.STOPPED))
     while True:
         time.sleep(1)
-
-
-def _ranks(settings: Settings, rank: int) -> Ranks:
-    return Ranks(
-        torch.device("cuda" if settings.plan.trainer_gpus else "cpu"), rank, settings.plan.trainer_ranks
-    )
 
 
 def _join(settings: Settings, source: Pretrained, ranks: Ranks, store: dist.Store) -> Learner:

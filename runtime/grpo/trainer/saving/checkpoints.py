@@ -83,7 +83,7 @@ class CheckpointWriter:
         state = State(
             step=step,
             updates=learner.optimizer.updates,
-            ranks=learner.ranks.count,
+            ranks=learner.ranks.shard_ranks,
             journal_sizes=journal_sizes,
         )
         partial = self._outputs.begin(self._outputs.checkpoint(step))

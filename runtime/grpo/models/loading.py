@@ -1,0 +1,96 @@
+"""Builds a model without its weights, so that it can be sharded first and each rank then reads only its own rows."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from grpo.models import text_model
+from grpo.models.pretrained import Pretrained
+from grpo.models.ranks import Ranks
+from grpo.models.stored_tensors import StoredTensors
+from grpo.plumbing.progress import note_progress
+
+
+class Loader:
+    def __init__(self, source: Pretrained, dtype: torch.dtype, ranks: Ranks) -> None:
+        """Make `model`, whose parameters are on the meta device until `read` is called. All ranks do so together."""
+        self._source, self._ranks = source, ranks
+        config = text_model.stored_config(source)
+        stored = text_model.load_stored(source, config, dtype, device_map="meta", use_kernels=False)
+        self._tensors = StoredTensors(source, stored, config)
+        self._compute_buffers(stored, dtype)
+        self.model: Any = text_model.taken_from(source, stored)
+        # A tensor is found through its module, since sharding replaces the tensor and an adapter renames it.
+        modules = set(self.model.modules())
+        self._owners = {
+            name: owner
+            for name in stored.state_dict()
+            if (owner := stored.get_submodule(name.rpartition(".")[0])) in modules
+        }
+        self._tie_if_equal(stored.all_tied_weights_keys)
+
+    @torch.no_grad()
+    def read(self) -> None:
+        """Put the model on the rank's device, with this rank's rows of the stored weights. Call it only once."""
+        self._allocate()
+        unread = {self._target(name): name for name in self._owners if self._is_parameter(name)}
+        for entry in filter(self._owners.__contains__, self._tensors.entries):
+            for name, values in self._tensors.read(entry, self._own_rows).items():
+                target = self._target(name)
+                unread.pop(target, None)
+                own = self._ranks.local(target) if self._is_parameter(name) else target
+                own.copy_(values.to(own.device))
+            note_progress()
+        if unread:
+            raise text_model.lacking(self._source, min(unread.values()))
+        del self._tensors
+        # The ranks wait for the slowest one here, on the CPUs, and not in the first collective of their GPUs.
+        self._ranks.any(False)
+
+    def _target(self, name: str) -> Tensor:
+        tensor: Tensor = getattr(self._owners[name], name.rpartition(".")[2])
+        return tensor
+
+    def _is_parameter(self, name: str) -> bool:
+        return isinstance(self._target(name), torch.nn.Parameter)
+
+    def _own_rows(self, name: str) -> tuple[int, int] | None:
+        split = self._ranks.sharded and self._is_parameter(name)
+        return self._ranks.own_rows(len(self._target(name))) if split else None
+
+    def _tie_if_equal(self, tied: dict[str, str]) -> None:
+        """If the files hold both of two tied tensors, transformers ties them only if they are equal."""
+        for pair in tied.items():
+            if all(name in self._owners and name in self._tensors.entries for name in pair):
+                one, other = (self._tensors.read(name, self._own_rows)[name] for name in pair)
+                if not self._ranks.any(not torch.equal(one, other)):
+                    setattr(self._owners[pair[0]], pair[0].rpartition(".")[2], self._target(pair[1]))
+
+    def _compute_buffers(self, stored: Any, dtype: torch.dtype) -> None:
+        """Give the buffers the values that the model's constructor computes, such as the rotary frequencies."""
+        from accelerate import init_empty_weights  # type: ignore[import-untyped]
+
+        with init_empty_weights(include_buffers=False):
+            built = type(stored)._from_config(stored.config, dtype=dtype)
+        for name, buffer in built.named_buffers(remove_duplicate=False):
+            owner, _, leaf = name.rpartition(".")
+            setattr(stored.get_submodule(owner), leaf, buffer)
+
+    def _allocate(self) -> None:
+        """Give memory to the tensors that have none. The buffers and an adapter keep their values."""
+        device = self._ranks.device
+
+        def moved(tensor: Tensor) -> Tensor:
+            return torch.empty_like(tensor, device=device) if tensor.is_meta else tensor.to(device)
+
+        if not self._ranks.sharded:
+            for parameter in self.model.parameters():
+                replace(parameter, moved(parameter))
+        # This is what `to_empty` calls. FSDP extends it to take up the new shards.
+        self.model._apply(moved)
+
+
+def replace(parameter: torch.nn.Parameter, values: Tensor) -> None:
+    """Change a parameter's device in place, so that the modules that share it go on doing so."""
+    torch.utils.swap_tensors(parameter, torch.nn.Parameter(values.detach(), parameter.requires_grad))
