@@ -15,6 +15,7 @@ BENCHMARKS = {
     "large-dataset": "Time validation and a worker's restart on millions of rows (CPU).",
     "start": "Time a three-step run, most of which is starting (CPU).",
     "nccl-sync": "Time an NCCL weight sync against vLLM's own sender (GPU).",
+    "proof": "Time a sync's proof against plain sums (GPU).",
     "coordinator": "Measure the rollout API's throughput, memory and disk use (CPU).",
     "operator-scale": "Measure how the operator copes with hundreds of runs (cluster).",
     "overlap": "Measure how well rewards and the reference model overlap (CPU).",

@@ -18,7 +18,7 @@ from grpo.plumbing.errors import FatalError, RunError, describe
 from grpo.plumbing.exits import leave
 from grpo.plumbing.imports import hide_torch, uncollected
 from grpo.plumbing.logs import JsonLines
-from grpo.plumbing.progress import follow
+from grpo.plumbing.progress import follow_traffic
 from grpo.plumbing.serving import new_app, serve_in_background
 from grpo.plumbing.settings import Settings, own_rank, read_settings, variable
 from grpo.plumbing.telemetry import identify, idleness
@@ -89,7 +89,7 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
     rollout = RolloutClient(settings.rollout_url, settings.token)
     heartbeat = Heartbeat(rollout, role, settings.spec.watchdog.silence_seconds, rank)
     heartbeat.start()
-    follow(os.getpid())
+    follow_traffic(with_children=role == Role.INFERENCE)
     return _main_of(role)(settings, rollout, heartbeat)
 
 

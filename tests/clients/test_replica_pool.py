@@ -1,9 +1,11 @@
 """Which replica a group's turns go to."""
 
 import pytest
+from fastapi import FastAPI, Request
+from harness import served
 
 from grpo.clients import replica_pool
-from grpo.clients.replica import Generation
+from grpo.clients.replica import GENERATE, Generation
 from grpo.clients.replica_pool import ReplicaPool
 from grpo.plumbing.connection import Unreachable
 
@@ -54,3 +56,19 @@ def test_a_group_moves_only_when_its_replica_has_left(pool, asked):
     pool.use([], None)
     with pytest.raises(Unreachable, match="no replica"):
         group(TURN)
+
+
+def test_a_groups_turns_stay_on_one_data_parallel_copy():
+    app, ranks = FastAPI(), []
+
+    @app.post(GENERATE)
+    def generate(request: Request):
+        ranks.append(request.headers["X-data-parallel-rank"])
+        return {"choices": []}
+
+    pool = ReplicaPool("token", 10, lambda _, call: call(), data_parallel=2)
+    pool.use([served(app)], None)
+    first, second = pool.for_group(), pool.for_group()
+    for group in (first, second, second, first):
+        group(TURN)
+    assert ranks == ["0", "1", "1", "0"]

@@ -12,7 +12,7 @@ import pytest
 import scripted_model
 import tiny_model
 import torch
-from harness import ROOT, all_end, document, merged, until
+from harness import ROOT, all_end, document, is_alive, merged, until
 from scripted_model import END, OTHER_END
 
 from grpo.models.packing import Episode, pack
@@ -74,6 +74,7 @@ SEPARATE = {"inference": {"gpus": 1}}
 SLEEP = {"weightSync": {"sleep": True}, "inference": {"maxModelLen": 2**17}}
 ON_ONE_CARD = "--worker-cls=one_card.Worker --distributed-executor-backend=mp --disable-custom-all-reduce"
 TENSOR_PARALLEL = {"inference": {"gpus": 2, "extraArgs": [*ON_ONE_CARD.split(), "--enforce-eager"]}}
+DATA_PARALLEL = {"inference": {"gpus": 1, "dataParallel": 2, "extraArgs": ON_ONE_CARD.split()}}
 CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
 
 
@@ -81,8 +82,8 @@ CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "l
 def start_on_gpu(start, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(HERE), prepend=os.pathsep)
 
-    def start_on_gpu(model_type, tied, changes, command):
-        folder, shape = tmp_path / "model", {"max_position_embeddings": 2**17, **SHAPE}
+    def start_on_gpu(model_type, tied, changes, command, **shape):
+        folder, shape = tmp_path / "model", {"max_position_embeddings": 2**17, **SHAPE, **shape}
         if model_type == "wrapped":
             model = tiny_model.save_wrapped(folder, tied, fp8=True, **shape)
         else:
@@ -108,6 +109,8 @@ def start_on_gpu(start, tmp_path, monkeypatch):
             "qwen3", False, {"training": {"maxStaleness": 1, "gradientCheckpointing": True}}, id="stale"
         ),
         pytest.param("qwen2", True, SEPARATE, id="nccl"),
+        pytest.param("llama", True, DATA_PARALLEL, id="data-parallel"),
+        pytest.param("llama", True, {"inference": {"scheduler": "stock"}}, id="stock-scheduler"),
         pytest.param("qwen2", True, SLEEP, id="sleep"),
         pytest.param("mistral", True, {}, id="mistral"),
         pytest.param("mistral", False, {"inference": {"maxModelLen": 8192}}, id="longer-than-its-window"),
@@ -139,6 +142,7 @@ def test_a_run_learns(start_on_gpu, model_type, tied, changes):
     assert run.summary()["eval_after"] > run.summary()["eval_before"] + 0.3
     assert all(row["logprob_diff"] < 0.02 for row in run.rows("metrics") if row["staleness"] == 0)
     assert addresses <= {"127.0.0.1", "::1"}
+    assert not any("stock scheduler" in log.read_text() for log in run.output.glob("logs/*"))
 
 
 @pytest.mark.parametrize(
@@ -169,6 +173,55 @@ def test_a_run_outlives_vllm_and_the_trainer(start_on_gpu, changes):
         run.reaches(done + 2)  # The second step is needed because the first may have been sampled already.
         print(f"{role}: two steps further after {time.monotonic() - killed:.0f} s")
     assert [row["step"] for row in run.succeeds().rows("metrics")] == list(range(1, 31))
+
+
+@pytest.mark.parametrize("fault", ["replica-dies", "replica-hangs", "trainer-dies", "engine-hangs"])
+def test_a_run_outlives_a_fault_in_a_broadcast_or_an_engine(start_on_gpu, tmp_path, monkeypatch, fault):
+    """The model is too large for NCCL's buffers, so that a broadcast blocks. Only the faulty role may restart."""
+    monkeypatch.setenv("FAULT", str(tmp_path / "fault"))
+    changes = {
+        "inference": {"gpus": 1, "replicas": 2, "extraArgs": [*ON_ONE_CARD.split(), "--enforce-eager"]},
+        "training": {"steps": 10_000},
+        "checkpoint": {"everySteps": 2},
+        "backoffLimit": 1,
+    }
+    run = start_on_gpu("llama", True, changes, "run", intermediate_size=2**14)
+
+    def starts():
+        return sum(run.log(f"inference-{index}").count("serving at") for index in (0, 1))
+
+    until(lambda: starts() == 2 or run.process.poll() is not None, "both replicas")
+    run.reaches(len(run.rows("metrics")) + 4)
+    replicas = run.roles("inference")
+    if fault == "engine-hangs":
+        next(each for each in replicas[0].children(recursive=True) if "Worker" in each.name()).suspend()
+    else:
+        number = signal.SIGSTOP if fault == "replica-hangs" else signal.SIGKILL
+        (tmp_path / "next").write_text(
+            f"{number} {run.role('trainer').pid if fault == 'trainer-dies' else 0}"
+        )
+        (tmp_path / "next").rename(tmp_path / "fault")
+        until((tmp_path / "fault.taken").exists, "the fault")
+    began = time.monotonic()
+    run.reaches(len(run.rows("metrics")) + 3)
+    print(f"{fault}: three steps further after {time.monotonic() - began:.0f} s")
+    until(lambda: starts() == (2 if fault == "trainer-dies" else 3), "the replica to come back")
+    run.reaches(len(run.rows("metrics")) + 4)
+    assert sum(map(is_alive, replicas)) == (2 if fault == "trainer-dies" else 1)
+    assert run.log("trainer").count("going on without") == (fault != "trainer-dies")
+
+
+def test_a_sync_fits_beside_a_cache_that_vllm_sized_itself(start_on_gpu, monkeypatch):
+    """The trainer must fit in the room that vLLM leaves too, which makes this stricter than a GPU of its own."""
+    free, total = torch.cuda.mem_get_info()
+    if free < 0.98 * total:
+        pytest.skip("needs the whole GPU, so run it alone")
+    monkeypatch.setenv("OWN_CARD", "1")
+    changes = merged(SEPARATE, {"training": {"steps": 6, "microBatchTokens": 256}})
+    run = start_on_gpu("llama", False, changes, "run", vocab_size=151_936).succeeds()
+    used = max(row["gpu_memory_bytes"] for row in run.rows("metrics"))
+    print(f"{used / 2**30:.1f} of {total / 2**30:.1f} GiB were in use")
+    assert used > 0.9 * total and all(row["changed_tensors"] is not None for row in run.rows("metrics"))
 
 
 def test_a_stock_server_passes_and_gets_its_weights_back(start, tmp_path):

@@ -26,7 +26,27 @@ class Request:
         self.num_tokens += 1
 
 
-def sent(length, max_tokens=None, max_model_len=999, prefilled_at=None, **given):
+def with_held(bundler, token, rows, packed):
+    """Return the request's output, from a message in which other requests' outputs stand on both sides of it."""
+    names = ["other", "a", "ended", "another"]
+    outputs = [SimpleNamespace(request_id=name, new_token_ids=[7]) for name in names]
+    outputs[1].new_token_ids, outputs[2].new_token_ids = [token], []
+    message = SimpleNamespace(outputs=outputs)
+    if packed:
+        message.packed_logprobs = Rows(*(column[[0, 1, 0]] for column in rows[:3]), [0, 1, 2, 2])
+        bundler.add_held(message)
+        *columns, starts = message.packed_logprobs
+        for output, start, end in zip(outputs, starts, [*starts[1:], None], strict=True):
+            output.new_logprobs = Rows(*(column[start:end] for column in columns))
+    else:
+        for output, own in zip(outputs, ([0], [1], [], [0]), strict=True):
+            output.new_logprobs = Rows(*(column[own] for column in rows[:3]))
+        bundler.add_held(message)
+    assert [outputs[index].new_logprobs.logprobs.tolist() for index in (0, 2, 3)] == [[[7]], [], [[7]]]
+    return outputs[1]
+
+
+def sent(length, packed, max_tokens=None, max_model_len=999, prefilled_at=None, **given):
     """Return what reaches the front end for a request whose token n has the logprob -n and the rank n + 1."""
     unfinished = {"a": (request := Request(max_tokens or length, **given))}
     bundler, outputs = Bundler(unfinished, max_model_len, "running"), []
@@ -40,9 +60,7 @@ def sent(length, max_tokens=None, max_model_len=999, prefilled_at=None, **given)
             request.append_output_token_ids(token)
             if token == length - 1:
                 unfinished.clear()
-            own = Rows(*(column[1:] for column in rows[:3]))
-            outputs.append(SimpleNamespace(request_id="a", new_token_ids=[token], new_logprobs=own))
-            bundler.add_held(outputs[-1])
+            outputs.append(with_held(bundler, token, rows, packed))
         bundler.forget_ended()
     assert not bundler._bundles
     return outputs
@@ -62,8 +80,9 @@ def sent(length, max_tokens=None, max_model_len=999, prefilled_at=None, **given)
         (3, {"logprobs": 5}, [1, 1, 1]),
     ],
 )
-def test_every_token_arrives_in_order_with_its_logprob(length, options, sizes):
-    outputs = sent(length, **options)
+@pytest.mark.parametrize("packed", [False, True], ids=["0.35", "0.36"])
+def test_every_token_arrives_in_order_with_its_logprob(length, options, sizes, packed):
+    outputs = sent(length, packed, **options)
     assert [len(each.new_token_ids) for each in outputs] == sizes
     assert [token for each in outputs for token in each.new_token_ids] == list(range(length))
     tokens, logprobs, ranks = (

@@ -1,3 +1,5 @@
+import asyncio
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -9,16 +11,17 @@ import tiny_model
 import torch
 from harness import document, merged, served, spec, until
 
-from grpo.clients.replica import ReplicaControl
+from grpo.clients.replica import ALIVE, ReplicaControl
 from grpo.inference import vllm_engine
 from grpo.inference.gate import VllmGate
 from grpo.inference.server import Server
 from grpo.local.machine import gpu_variables
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing import telemetry
-from grpo.plumbing.connection import Connection, Refused
+from grpo.plumbing.connection import Connection, Refused, Unreachable
 from grpo.plumbing.serving import new_app
 from grpo.plumbing.settings import LOOPBACK, Settings, bind
+from grpo.plumbing.waiting import in_thread
 from grpo.spec import parse_run
 from grpo.spec.plan import plan
 from grpo.spec.vllm_flags import OWNED
@@ -38,6 +41,10 @@ def test_the_cause_of_a_failure_is_not_vllms_last_line():
 def command(monkeypatch, tmp_path):
     """Provide a function that returns the arguments after `vllm serve`."""
     monkeypatch.setattr(vllm_engine, "Server", lambda command, _: command[command.index("serve") + 1 :])
+    monkeypatch.setattr(vllm_engine, "version_of", lambda _: "0.36.0")
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80 * 2**30)
+    )
     monkeypatch.setenv("GRPO_STATE", str(tmp_path))
 
     def command(model, version=None, **changes):
@@ -93,11 +100,46 @@ def test_on_a_gpu_that_is_listed_twice_the_cache_has_a_fixed_size(command, model
     variables = gpu_variables(layout, list("0000"))
     assert [variables[pod]["CUDA_VISIBLE_DEVICES"] for pod in ("trainer", "inference-0")] == ["0,0", "0"]
     monkeypatch.setattr(os, "environ", os.environ | variables["inference-0"])
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80e9))
     assert any(flag.startswith("--kv-cache-memory-bytes=") for flag in command(model))
 
 
-def test_the_gate_pauses_the_engine_itself_and_hears_every_copys_workers(monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("changes", "share"),
+    [
+        ({}, "0.938"),
+        ({"weightSync": {"mode": "checkpoint"}}, "0.938"),
+        ({"inference": {"gpuMemoryUtilization": 0.5}}, "0.5"),
+        ({"weightSync": {"mode": "lora"}}, None),
+    ],
+)
+def test_on_a_gpu_of_its_own_vllm_leaves_room_for_a_sync(command, model, changes, share):
+    assert (
+        dict(flag.partition("=")[::2] for flag in command(model, **changes)).get("--gpu-memory-utilization")
+        == share
+    )
+
+
+@pytest.mark.parametrize(
+    ("release", "scheduler", "ours", "warns"),
+    [
+        ("0.35.1", "bundling", True, False),
+        ("0.36.0+cu130", "bundling", True, False),
+        ("0.36.0", "stock", False, False),
+        ("0.37.0", "bundling", False, True),
+    ],
+)
+def test_our_scheduler_is_used_only_if_wanted_and_with_a_known_vllm(
+    command, model, monkeypatch, caplog, release, scheduler, ours, warns
+):
+    monkeypatch.setattr(vllm_engine, "version_of", lambda _: release)
+    flags = command(model, inference={"scheduler": scheduler})
+    assert any(flag.startswith("--scheduler-cls") for flag in flags) == ours
+    assert ("using vLLM's stock scheduler" in caplog.text) == warns
+
+
+@pytest.fixture
+def gate(monkeypatch, tmp_path):
+    """Provide the address of a gate, and the app and the engine that stand in for vLLM behind it."""
     (tmp_path / "spec.json").write_text(json.dumps(document()))
     for name, value in {
         "TOKEN": "t",
@@ -111,7 +153,11 @@ def test_the_gate_pauses_the_engine_itself_and_hears_every_copys_workers(monkeyp
     app.add_middleware(VllmGate)
     engine = app.state.engine_client = AsyncMock()
     engine.engine_core.call_utility_all_async.return_value = [[[5, 80]], [[7, 80]]]
-    url = served(app)
+    return served(app), app, engine
+
+
+def test_the_gate_pauses_the_engine_itself_and_hears_every_copys_workers(gate):
+    url, _, engine = gate
     with pytest.raises(Refused, match="needs the run's token"):
         ReplicaControl(url, "other", attempt=1).pause()
     ReplicaControl(url, "t", attempt=1).pause()
@@ -123,6 +169,29 @@ def test_the_gate_pauses_the_engine_itself_and_hears_every_copys_workers(monkeyp
     engine.engine_core.call_utility_all_async.side_effect = Exception("the worker's reason")
     with pytest.raises(Refused, match="the worker's reason"):
         ReplicaControl(url, "t", attempt=1).call_workers("any")
+
+
+def test_workers_must_answer_unless_they_wait_for_a_group_that_the_trainer_still_wants(gate):
+    url, app, engine = gate
+    connection, control, receiving = Connection("it", url, "t"), ReplicaControl(url, "t", attempt=1), []
+
+    async def hang():
+        receiving.append(True)
+        await asyncio.Event().wait()
+
+    def answers():
+        with contextlib.suppress(Unreachable):
+            return connection.call("GET", ALIVE, timeout=2) == b""
+
+    assert answers()
+    engine.engine_core.call_utility_all_async = lambda *_: hang()
+    app.post("/update_weights")(hang)
+    in_thread(lambda: control.update_weights({}))
+    until(lambda: receiving, "the transfer")
+    assert answers()
+    control.pause()
+    assert not answers()
+    telemetry.workers_gpu_memory.clear()
 
 
 def test_a_restart_serves_the_versions_files_from_the_same_path(command, model, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from grpo.spec.run import WeightSync
 from grpo.spec.sync_modes import AUTO, SYNC_MODES, resolve
-from grpo.sync.link import LinkOptions, Weights
+from grpo.sync.link import LinkOptions
 from grpo.sync.registry import LINKS
 
 ALLOWED = WeightSync.model_json_schema()["properties"]["mode"]["enum"]
@@ -33,8 +33,8 @@ def test_every_value_that_the_spec_allows_has_a_row_and_a_link(name, shares_gpu)
     ],
 )
 def test_a_modes_options_choose_its_link(weight_sync, link):
-    options = LinkOptions(harness.spec(weightSync=weight_sync), "vllm", 1, str)
-    assert type(LINKS[weight_sync["mode"]](None, Weights({}, {}), options)).__name__ == link
+    options = LinkOptions(harness.spec(weightSync=weight_sync), "vllm", 1)
+    assert type(LINKS[weight_sync["mode"]](options)).__name__ == link
 
 
 def comparisons_by_name(source):

@@ -14,7 +14,8 @@ from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.spec import SpecError
 from grpo.spec.plan import plan
-from grpo.sync import link, proof, shared
+from grpo.sync import proof, shared, transfer
+from grpo.sync.link import LinkOptions
 from grpo.trainer.learning.gathering import weights_to_sync
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import RankGroup
@@ -22,6 +23,8 @@ from grpo.trainer.learning.rank_group import RankGroup
 
 class Replica(WorkerExtension):
     """This replica starts with other weights than the trainer's, and has a padded vocabulary."""
+
+    url = "http://replica"
 
     def __init__(self):
         self.model, self.calls = tiny_model.make_model(seed=1, vocab_size=64).bfloat16(), []
@@ -51,11 +54,15 @@ def pair(model, monkeypatch):
 
         def mismatch():
             expected = proof.fingerprints(weights.tensors)
-            return proof.first_mismatch(expected, weights.aliases, [replica.grpo_fingerprints()])
+            return proof.first_mismatch(expected, weights.aliases, [replica.grpo_fingerprints({})])
 
-        return SimpleNamespace(
-            learner=learner, replica=replica, link=kind(replica, weights), mismatch=mismatch
-        )
+        link = kind(LinkOptions(spec, "vllm", 1))
+
+        def send(version):
+            link.prepare(sync := transfer.Transfer(version, weights, [replica]))
+            link.send(sync)
+
+        return SimpleNamespace(learner=learner, replica=replica, link=link, send=send, mismatch=mismatch)
 
     return pair
 
@@ -64,11 +71,11 @@ def test_with_shared_weights_only_a_sync_changes_what_is_served_and_training_is_
     one, two = pair(shared.SharedLink), pair(shared.SleepingLink, weightSync={"sleep": True})
     for step in (1, 2, 3):
         for each in (one, two):
-            each.link.send(Version(1, step - 1))
+            each.send(Version(1, step - 1))
             assert each.mismatch() is None
-            served = each.replica.grpo_fingerprints()
+            served = each.replica.grpo_fingerprints({})
             each.learner.learn([harness.group()], step)
-            assert each.replica.grpo_fingerprints() == served and each.mismatch()
+            assert each.replica.grpo_fingerprints({}) == served and each.mismatch()
     torch.testing.assert_close(one.learner.optimizer.masters, two.learner.optimizer.masters, rtol=0, atol=0)
     addresses = [
         [each.data_ptr() for each in model.parameters()]
@@ -83,10 +90,10 @@ def test_with_shared_weights_only_a_sync_changes_what_is_served_and_training_is_
 )
 def test_a_trainer_that_needs_weights_of_its_own_keeps_them(pair, changes):
     both = pair(shared.SharedLink, **changes)
-    both.link.send(Version(1, 0))
+    both.send(Version(1, 0))
     both.learner.learn([harness.group(), harness.group()], 1)
     assert both.mismatch()
-    both.link.send(Version(1, 1))
+    both.send(Version(1, 1))
     assert both.mismatch() is None
     served = {each.data_ptr() for each in both.replica.model.parameters()}
     assert served.isdisjoint(each.data_ptr() for each in both.learner.policy.model.parameters())
@@ -98,18 +105,18 @@ def test_a_warm_up_holds_no_gradients_and_leaves_none_behind(pair, monkeypatch):
     warm.learner._warm_up()
     assert all(master.grad is None for master in warm.learner.optimizer.masters.values())
     for each in (warm, cold):
-        each.link.send(Version(1, 0))
+        each.send(Version(1, 0))
     assert warm.learner.learn([harness.group()], 1) == cold.learner.learn([harness.group()], 1)
 
 
 def test_a_sleeping_replica_gets_its_weights_in_buckets_and_its_version_before_it_can_generate(
     pair, monkeypatch
 ):
-    monkeypatch.setattr(link, "BUCKET_BYTES", 100_000)
+    monkeypatch.setattr(transfer, "BUCKET_BYTES", 100_000)
     both = pair(shared.SleepingLink, weightSync={"sleep": True})
     both.learner.learn([harness.group()], 1)
-    both.link.send(Version(1, 1))
-    both.link.resume(Version(1, 1))
+    both.send(Version(1, 1))
+    both.link.resume(both.replica, Version(1, 1))
     assert both.replica.calls == [
         "wake weights",
         *["grpo_take_weights"] * 2,

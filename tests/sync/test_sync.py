@@ -1,9 +1,10 @@
 """Tests the trainer's end of a sync against a real transformers replica, over HTTP and gloo."""
 
 import contextlib
+import dataclasses
 import tempfile
 import threading
-import time
+from collections.abc import Mapping
 from types import SimpleNamespace
 
 import harness
@@ -14,6 +15,7 @@ import torch
 
 from grpo.clients.messages import Peer, Roster, Version
 from grpo.clients.replica import Generation, ReplicaControl, generate
+from grpo.inference import store
 from grpo.inference.transformers_engine import Engine, create_app
 from grpo.models.packing import Episode, pack
 from grpo.models.pretrained import Pretrained
@@ -22,8 +24,7 @@ from grpo.outputs.folder import Outputs
 from grpo.plumbing.connection import Connection, Refused, Unreachable
 from grpo.plumbing.errors import FatalError, RunError
 from grpo.spec.plan import plan
-from grpo.sync import link, lora, proof, shared
-from grpo.sync.link import run_together
+from grpo.sync import gloo, lora, shared, transfer
 from grpo.sync.replicas import SyncedReplicas
 from grpo.trainer.checks import sync_check
 from grpo.trainer.learning.gathering import weights_to_sync
@@ -34,11 +35,11 @@ REQUEST = Generation([3, 4], 2, 1, 1, seed=0)
 
 class FakeRollout:
     def __init__(self, replicas):
-        self._replicas, self.published, self.dismissed = replicas, [], {}
+        self.replicas, self.published, self.dismissed = list(replicas), [], {}
 
     def roster(self):
         return Roster(
-            replicas=[Peer(id=str(index), url=each.url) for index, each in enumerate(self._replicas)]
+            replicas=[Peer(id=str(index), url=each.url) for index, each in enumerate(self.replicas)]
         )
 
     def dismiss(self, attempt, peer, reason):
@@ -55,6 +56,14 @@ class FakeRollout:
 def new_replica(tmp_path, monkeypatch):
     monkeypatch.setenv("GRPO_TOKEN", "secret")
     monkeypatch.setenv("GRPO_STATE", str(tmp_path))
+    make_folder, lock = store.make_folder, threading.Lock()
+
+    def one_at_a_time(*arguments):
+        """Unlike real replicas, these share their folder."""
+        with lock:
+            make_folder(*arguments)
+
+    monkeypatch.setattr(store, "make_folder", one_at_a_time)
 
     def new_replica(tied=True, dtype="float32"):
         source = Pretrained(
@@ -75,10 +84,31 @@ def replica(new_replica):
     return new_replica()
 
 
+class Watched(Mapping):
+    """Notes each look-up of a tensor, which in a sharded trainer is a gather."""
+
+    def __init__(self, tensors):
+        self._tensors, self.lookups, self.before = tensors, [], lambda name: None
+
+    def __getitem__(self, name):
+        self.lookups.append(name)
+        self.before(name)
+        return self._tensors[name]
+
+    def __iter__(self):
+        return iter(self._tensors)
+
+    def __len__(self):
+        return len(self._tensors)
+
+
 class Trainer:
-    def __init__(self, *replicas, mode="nccl", **training):
+    def __init__(self, *replicas, mode="nccl", silence=20, **training):
         self.spec = harness.spec(
-            weightSync={"mode": mode}, training=training, inference={"replicas": len(replicas)}
+            weightSync={"mode": mode},
+            training=training,
+            watchdog={"silenceSeconds": silence},
+            inference={"replicas": len(replicas)},
         )
         self.learner, self.rollout = (
             plain.learner(replicas[0].source.name, self.spec),
@@ -86,6 +116,8 @@ class Trainer:
         )
         settings = SimpleNamespace(spec=self.spec, plan=plan(self.spec), token="secret")
         weights = weights_to_sync(RankGroup(self.learner), settings.plan)
+        self.tensors = Watched(weights.tensors)
+        weights = dataclasses.replace(weights, tensors=self.tensors)
         self.synced = SyncedReplicas(settings, self.rollout, self.rollout, weights)
         self.change()
 
@@ -119,7 +151,7 @@ WAYS = [
 @pytest.mark.parametrize("tied", [True, False], ids=["tied", "untied"])
 @pytest.mark.parametrize("way", WAYS)
 def test_replicas_are_closed_until_synced_and_then_follow_the_trainer(new_replica, way, tied, monkeypatch):
-    monkeypatch.setattr(link, "BUCKET_BYTES", 100_000)
+    monkeypatch.setattr(transfer, "BUCKET_BYTES", 100_000)
     replicas = [new_replica(tied), new_replica(tied)]
     with pytest.raises(Unreachable, match="has not been given"):
         generate(replicas[0].connection, REQUEST)
@@ -257,46 +289,97 @@ def test_a_route_without_a_token_cannot_lock_the_trainer_out(replica):
     assert trainer.is_served_by(replica) == (1, 0)
 
 
-def test_a_transfer_has_a_deadline():
-    with pytest.raises(RunError, match=r"waited 0\.05 s for the weights"):
-        run_together("the weights", lambda: time.sleep(1), seconds=0.05)
+@pytest.mark.parametrize("mode", ["nccl", "checkpoint", "lora"])
+def test_eight_replicas_cost_one_gather_and_one_broadcast_of_each_tensor(new_replica, mode, monkeypatch):
+    monkeypatch.setattr(transfer, "BUCKET_BYTES", 100_000)
+    replicas, sent, broadcast = [new_replica() for _ in range(8)], [], gloo._broadcast
+
+    def counted(group, tensors):
+        sent.extend(tensors if group.rank() == 0 else ())
+        broadcast(group, tensors)
+
+    monkeypatch.setattr(gloo, "_broadcast", counted)
+    trainer = Trainer(*replicas, mode=mode)
+    trainer.synced.publish(version := Version(1, 0))
+    assert trainer.tensors.lookups == list(trainer.tensors)
+    assert len(sent) == (len(trainer.tensors) if mode == "nccl" else 0)
+    assert {trainer.is_served_by(each, version if mode == "lora" else None) for each in replicas} == {version}
 
 
-def test_the_proof_adds_up_over_shards_copies_and_padding():
-    head, norm = torch.randn(10, 4).bfloat16(), torch.randn(4).bfloat16()
-    expected = proof.fingerprints({"embed": head, "norm": norm})
-    halves = torch.cat([head, torch.zeros(2, 4).bfloat16()]).chunk(2)
+def test_a_replica_that_joins_is_synced_alone_and_then_with_the_others(new_replica):
+    first, second = new_replica(), new_replica()
+    trainer = Trainer(first)
+    trainer.synced.publish(Version(1, 0))
+    trainer.rollout.replicas.append(second)
+    first.engine.grpo_receive = lambda **_: 1 / 0
+    trainer.synced.publish(Version(1, 0))
+    del first.engine.grpo_receive
+    trainer.change()
+    trainer.synced.publish(Version(1, 1))
+    assert [holders for _, holders in trainer.rollout.published] == [["0"], ["0", "1"], ["0", "1"]]
+    assert trainer.is_served_by(first) == trainer.is_served_by(second) == (1, 1)
 
-    def mismatch(**changes):
-        workers = [proof.fingerprints({"embed": half, "norm": norm, **changes}) for half in halves]
-        return proof.first_mismatch(expected, {"head": "embed"}, workers)
 
-    assert mismatch() is None
-    assert mismatch(norm=norm * 2) == "its tensor norm differs from the trainer's"
-    assert mismatch(head=torch.ones(5, 4).bfloat16()) == "its tensor head differs from the trainer's"
-    assert mismatch(bias=norm) == "its tensor bias is unknown to the trainer"
-    assert (
-        proof.first_mismatch(expected, {}, [proof.fingerprints({"norm": norm})]) == "it has no tensor embed"
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (lambda **_: 1 / 0, "ZeroDivisionError"),
+        (lambda **_: threading.Event().wait(), "stuck in the broadcast"),
+    ],
+    ids=["fails", "hangs"],
+)
+def test_a_replica_that_breaks_a_broadcast_is_dropped_and_the_others_get_it_again(
+    new_replica, fault, reason, monkeypatch
+):
+    monkeypatch.setattr(transfer, "BUCKET_BYTES", 100_000)
+    first, broken, last = replicas = [new_replica() for _ in range(3)]
+    trainer = Trainer(*replicas, silence=4)
+    trainer.synced.publish(Version(1, 0))
+    trainer.change()
+    trainer.tensors.before = lambda name: (
+        "layers.1.mlp" in name and setattr(broken.engine, "grpo_receive", fault)
     )
+    for _ in range(2):
+        trainer.synced.publish(Version(1, 1))
+    assert trainer.rollout.published[-1] == ((1, 1), ["0", "2"])
+    assert list(trainer.rollout.dismissed) == ["1"] and reason in trainer.rollout.dismissed["1"]
+    assert trainer.is_served_by(first) == trainer.is_served_by(last) == (1, 1)
 
 
-def test_each_data_parallel_copy_must_prove_its_weights():
-    norm = torch.randn(4).bfloat16()
-    fresh, stale = (proof.fingerprints({"norm": each}) for each in (norm, norm * 2))
-    assert proof.first_mismatch(fresh, {}, [fresh] * 4, 2) is None
-    found = proof.first_mismatch(fresh, {}, [fresh, fresh, fresh, stale], 2)
-    assert found == "its tensor norm differs from the trainer's, in data-parallel copy 1"
-    assert (
-        proof.first_mismatch(fresh, {}, [fresh], 2) == "1 worker(s) answered for its 2 data-parallel copies"
-    )
+@pytest.mark.parametrize("mode", ["nccl", "checkpoint", "lora"])
+@pytest.mark.parametrize("kind", [torch.OutOfMemoryError, RuntimeError])
+def test_the_trainers_own_error_is_blamed_on_no_replica(replica, mode, kind):
+    def fail(_):
+        raise kind("in the gather")
+
+    trainer = Trainer(replica, mode=mode)
+    trainer.tensors.before = fail
+    with pytest.raises(kind, match="in the gather"):
+        trainer.synced.publish(version := Version(1, 0))
+    trainer.tensors.before = lambda _: None
+    trainer.synced.publish(version)
+    assert trainer.rollout.dismissed == {} and trainer.rollout.published == [(version, ["0"])]
 
 
-def test_a_checksum_is_the_same_whether_tensors_are_summed_together_or_apart(monkeypatch):
-    tensors = {str(index): torch.randn(size).bfloat16() for index, size in enumerate([8, 64, 3, 8, 4, 64])}
-    apart = {name: proof.fingerprints({name: each})[name] for name, each in tensors.items()}
-    for small_bytes in (0, 16, 1024):
-        monkeypatch.setattr(proof, "SMALL_BYTES", small_bytes)
-        assert list(proof.fingerprints(tensors).items()) == list(apart.items())
+@pytest.mark.parametrize(
+    ("fault", "kind", "words"),
+    [
+        (lambda: 1 / 0, ZeroDivisionError, "division"),
+        (threading.Event().wait, RunError, r"waited 2\S* s for the broad"),
+    ],
+    ids=["fails", "hangs"],
+)
+def test_a_broadcast_that_the_trainer_breaks_has_a_deadline_and_frees_the_replicas(
+    replica, fault, kind, words, monkeypatch
+):
+    trainer, broadcast = Trainer(replica, silence=2), gloo._broadcast
+    with monkeypatch.context() as patch, pytest.raises(kind, match=words):
+        patch.setattr(
+            gloo, "_broadcast", lambda group, each: broadcast(group, each) if group.rank() else fault()
+        )
+        trainer.synced.publish(Version(1, 0))
+    trainer.synced.publish(Version(1, 0))
+    assert trainer.rollout.dismissed == {} and trainer.is_served_by(replica) == (1, 0)
 
 
 def test_fused_tensors_are_found_by_their_parts():

@@ -12,7 +12,7 @@ from stock_server import Stock
 from grpo.cli.server import check_server
 from grpo.plumbing.errors import RunError
 from grpo.spec import SpecError
-from grpo.sync.link import Weights
+from grpo.sync.transfer import Weights
 from grpo.trainer.checks.server_check import first_differing_tensor
 
 

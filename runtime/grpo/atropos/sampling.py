@@ -76,7 +76,12 @@ class ChatRequest(Options):
 class Sampler:
     def __init__(self, settings: Settings, index: int, coordinator: Coordinator) -> None:
         self._settings, self._index, self._coordinator = settings, index, coordinator
-        self._pool = ReplicaPool(settings.token, patience(settings.spec), lambda _, call: call())
+        self._pool = ReplicaPool(
+            settings.token,
+            patience(settings.spec),
+            lambda _, call: call(),
+            settings.spec.inference.data_parallel,
+        )
         self._in_progress, self._warned = 0, set[str]()
         self.origins = Origins()
         self.tokenizer = load_tokenizer(

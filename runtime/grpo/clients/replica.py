@@ -15,6 +15,7 @@ from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
 
 GENERATE = "/inference/v1/generate"
 FILES = "/grpo/files"
+ALIVE = "/grpo/alive"
 RESTART = "/grpo/restart"
 ATTEMPT_HEADER = "X-Grpo-Attempt"
 
@@ -96,7 +97,7 @@ def generate(
 
 
 class ReplicaControl:
-    """The trainer's client for controlling one replica. It also serves as vLLM's `VLLMWeightSyncClient`."""
+    """The trainer's client for controlling one replica."""
 
     kind = "replica"
 
@@ -163,14 +164,18 @@ class ReplicaControl:
     def init_weight_transfer_engine(self, init_info: dict[str, Any]) -> None:
         self._post("/init_weight_transfer_engine", {"init_info": init_info})
 
+    def follow_trainer(self, presence: dict[str, Any]) -> None:
+        """Makes the workers abort the group that they have just joined, as soon as the trainer leaves it."""
+        self.call_workers("grpo_follow_trainer", presence=presence)
+
     def start_weight_update(self) -> None:
         self._post("/start_weight_update")
 
     def update_weights(self, update_info: Any) -> None:
         self._post("/update_weights", {"update_info": update_info})
 
-    def finish_weight_update(self, weight_version: str | None = None) -> None:
-        self._post("/finish_weight_update", {"weight_version": weight_version})
+    def finish_weight_update(self) -> None:
+        self._post("/finish_weight_update", {"weight_version": None})
 
     def _post(self, path: str, body: Any = None) -> bytes:
         return self._connection.call("POST", path, body, timeout=CONTROL_SECONDS)

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 import prometheus_client
 
@@ -20,38 +21,46 @@ CallWhileAlive = Callable[[str, Callable[[], list[Completion]]], list[Completion
 """Makes a call to an address, unless the server there falls silent."""
 
 
-class ReplicaPool:
-    """Sends each group to the replica with the fewest of our samples in flight. It stays there, with its cache."""
+class Copy(NamedTuple):
+    """One data-parallel copy of the model within a replica. Each has a cache of its own."""
 
-    def __init__(self, token: str, seconds: float, call_while_alive: CallWhileAlive) -> None:
+    url: str
+    rank: int
+
+
+class ReplicaPool:
+    """Sends each group to the copy with the fewest of our samples in flight. It stays there, with its cache."""
+
+    def __init__(
+        self, token: str, seconds: float, call_while_alive: CallWhileAlive, data_parallel: int = 1
+    ) -> None:
         self._token, self._seconds, self._call_while_alive = token, seconds, call_while_alive
-        self._connections: dict[str, Connection] = {}
-        self._load: Counter[str] = Counter()
-        self._picked_at: Counter[str] = Counter()
+        self._data_parallel = data_parallel
+        self._connections: dict[Copy, Connection] = {}
+        self._load: Counter[Copy] = Counter()
+        self._picked_at: Counter[Copy] = Counter()
         self._adapter: Version | None = None
         self._lock = threading.Lock()
 
     def use(self, urls: list[str], adapter: Version | None) -> None:
+        copies = [Copy(url, rank) for rank in range(self._data_parallel) for url in urls]
         with self._lock:
             self._adapter = adapter
-            self._connections = {
-                url: self._connections.get(url) or Connection(f"the replica at {url}", url, self._token)
-                for url in urls
-            }
+            self._connections = {copy: self._connections.get(copy) or self._connect(copy) for copy in copies}
 
     def for_group(self) -> Callable[[Generation], list[Completion]]:
-        """Returns a function that samples all of one group's turns. It changes replica only if its own has left."""
-        url = ""
+        """Returns a function that samples all of one group's turns. It changes copy only if its own has left."""
+        copy = Copy("", 0)
 
         def generate_turn(request: Generation) -> list[Completion]:
-            nonlocal url
+            nonlocal copy
             with self._lock:
-                own = url = url if url in self._connections else self._pick()
+                own = copy = copy if copy in self._connections else self._pick()
                 connection, adapter = self._connections[own], self._adapter
                 self._load[own] += request.size
             try:
                 completions = self._call_while_alive(
-                    own, lambda: generate(connection, request, adapter, self._seconds)
+                    own.url, lambda: generate(connection, request, adapter, self._seconds)
                 )
                 _generated.inc(sum(each.written for each in completions))
                 return completions
@@ -61,10 +70,14 @@ class ReplicaPool:
 
         return generate_turn
 
-    def _pick(self) -> str:
-        """Replicas with equal loads take turns, since a group that is waiting for a tool adds to no load."""
+    def _connect(self, copy: Copy) -> Connection:
+        headers = {"X-data-parallel-rank": str(copy.rank)} if self._data_parallel > 1 else {}
+        return Connection(f"the replica at {copy.url}", copy.url, self._token, headers)
+
+    def _pick(self) -> Copy:
+        """Copies with equal loads take turns, since a group that is waiting for a tool adds to no load."""
         if not self._connections:
             raise Unreachable("no replica holds the published version")
-        url = min(self._connections, key=lambda url: (self._load[url], self._picked_at[url]))
-        self._picked_at[url] = max(self._picked_at.values(), default=0) + 1
-        return url
+        copy = min(self._connections, key=lambda copy: (self._load[copy], self._picked_at[copy]))
+        self._picked_at[copy] = max(self._picked_at.values(), default=0) + 1
+        return copy

@@ -48,6 +48,9 @@ class StockServer(ReplicaControl):
     def reload_from(self, path: str) -> None:
         self.call_workers("reload_weights", weights_path=path)
 
+    def follow_trainer(self, presence: dict[str, Any]) -> None:
+        """Does nothing, since the server's workers lack the method."""
+
     def leave_weight_transfer(self) -> None:
         self._post("/shutdown_weight_transfer_engine")
 

@@ -48,7 +48,12 @@ class Worker:
         )
         revisions = json.loads(os.environ.get(Variable.REVISIONS, "{}")) or rollout.revisions()
         self._workload = Workload(settings.spec, settings.base, settings.state, revisions, _log_progress())
-        self._replicas = ReplicaPool(settings.token, patience(settings.spec), heartbeat.call_while_alive)
+        self._replicas = ReplicaPool(
+            settings.token,
+            patience(settings.spec),
+            heartbeat.call_while_alive,
+            settings.spec.inference.data_parallel,
+        )
         self._scorer = ScorerClient(settings.token, heartbeat)
         self._failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
 

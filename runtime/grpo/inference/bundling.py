@@ -13,13 +13,26 @@ import numpy as np
 
 BUNDLE_TOKENS = 64
 
+Held = tuple[int, float, int]
+"""A position's token, logprob and rank."""
+
 
 class _Bundle(NamedTuple):
     stop_ids: set[int]
     last_length: int
     """With this many tokens, the request is one short of its limit."""
-    held: list[tuple[int, float, int]]
-    """The token, logprob and rank of each position that has not been sent yet."""
+    held: list[Held]
+    """The positions that have not been sent yet."""
+
+
+def _inserted(rows: Any, places: list[int], held: list[Held]) -> Any:
+    """Return vLLM's `LogprobsLists` with a row for each held token, in front of the row that `places` names."""
+    tokens, logprobs, ranks = map(np.array, zip(*held, strict=True))
+    return rows._replace(
+        logprob_token_ids=np.insert(rows.logprob_token_ids, places, tokens[:, None], axis=0),
+        logprobs=np.insert(rows.logprobs, places, logprobs[:, None], axis=0),
+        sampled_token_ranks=np.insert(rows.sampled_token_ranks, places, ranks),
+    )
 
 
 class Bundler:
@@ -60,21 +73,35 @@ class Bundler:
                 del left[name]
         return left
 
-    def add_held(self, output: Any) -> None:
-        """Put a request's held tokens in front of the output that vLLM is about to send."""
-        if not (rows := output.new_logprobs):
-            return
+    def add_held(self, message: Any) -> None:
+        """Put each request's held tokens in front of its output, in a message that vLLM is about to send."""
+        # vLLM 0.35 gives each output its logprobs, while 0.36 packs those of the whole message together.
+        if not hasattr(message, "packed_logprobs"):
+            for output in message.outputs:
+                if output.new_logprobs and (held := self._take_held(output)):
+                    output.new_logprobs = _inserted(output.new_logprobs, [0] * len(held), held)
+        elif rows := message.packed_logprobs:
+            starts, places, added = [], [], list[Held]()
+            for output, start in zip(message.outputs, rows.cu_num_generated_tokens, strict=True):
+                starts.append(start + len(added))
+                added += (held := self._take_held(output))
+                places += [start] * len(held)
+            if added:
+                message.packed_logprobs = _inserted(rows, places, added)._replace(
+                    cu_num_generated_tokens=starts
+                )
+
+    def _take_held(self, output: Any) -> list[Held]:
+        """Move the held tokens into `output`, and return them with their logprobs."""
+        if not output.new_token_ids:
+            return []
         if (bundle := self._bundles.get(output.request_id)) is None:
             self._begin(output.request_id)
-        elif bundle.held:
-            tokens, logprobs, ranks = zip(*bundle.held, strict=True)
-            bundle.held.clear()
-            output.new_token_ids = [*tokens, *output.new_token_ids]
-            output.new_logprobs = rows._replace(
-                logprob_token_ids=np.array(output.new_token_ids, np.int32)[:, None],
-                logprobs=np.array([*logprobs, *rows.logprobs[:, 0]], np.float32)[:, None],
-                sampled_token_ranks=np.array([*ranks, *rows.sampled_token_ranks]),
-            )
+            return []
+        held = bundle.held.copy()
+        bundle.held.clear()
+        output.new_token_ids = [*(token for token, _, _ in held), *output.new_token_ids]
+        return held
 
     def forget_ended(self) -> None:
         for name in self._bundles.keys() - self._unfinished.keys():

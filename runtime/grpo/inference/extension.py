@@ -13,8 +13,16 @@ from grpo.sync import checkpoint, lora, proof, shared
 class WorkerExtension:
     get_model: Callable[[], torch.nn.Module]
 
-    def grpo_fingerprints(self) -> dict[str, list[int]]:
-        return proof.fingerprints(checkpoint_views(self.get_model()))
+    def grpo_fingerprints(self: Any, wholes: dict[str, proof.Shape]) -> proof.Fingerprints:
+        """`wholes` has the shapes of the trainer's tensors if the replica splits them, and is empty otherwise."""
+        ranks = self.parallel_config.tensor_parallel_size if wholes else 1
+        rank = self.rank % ranks if wholes else 0
+        return proof.fingerprints(checkpoint_views(self.get_model()), wholes, rank, ranks)
+
+    def grpo_follow_trainer(self, presence: dict[str, Any]) -> None:
+        from grpo.sync.vllm_nccl import follow_trainer  # This imports vLLM, which the other engine lacks.
+
+        follow_trainer(self, presence)
 
     def grpo_gpu_memory(self: Any) -> tuple[int, int] | None:
         # PyTorch does not count this cache's memory, so it is added here.
@@ -30,5 +38,6 @@ class WorkerExtension:
     def grpo_reload(self: Any, version: str) -> None:
         self.reload_weights(weights_iterator=checkpoint.read(version))
 
-    def grpo_adapter_fingerprints(self) -> dict[str, list[int]]:
+    def grpo_adapter_fingerprints(self, wholes: dict[str, proof.Shape]) -> proof.Fingerprints:
+        """Each worker keeps the whole adapter."""
         return proof.fingerprints(lora.newest_in_vllm(self))

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from grpo.clients.replica import ATTEMPT_HEADER, FILES, GENERATE, RESTART
+from grpo.clients.replica import ALIVE, ATTEMPT_HEADER, FILES, GENERATE, RESTART
 from grpo.inference.server import ask_for_restart
 from grpo.inference.store import store_file
 from grpo.plumbing.serving import OPEN_PATHS, TokenGuard, refusal
@@ -61,14 +61,26 @@ class VllmGate(Gate):
         super().__init__(self._serve)
         identify(read_settings().run.metadata.name, Role.INFERENCE)
         self._asking: asyncio.Task[None] | None = None
+        self._waiting_for_group = False
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("path") == "/metrics" and (self._asking is None or self._asking.done()):
             # The answer is kept for the next scrape, because the workers do not answer while they receive weights.
             self._asking = asyncio.create_task(_note_gpu_memory(scope["app"]))
+        path = scope.get("path")
+        if path == ALIVE:
+            # A call to the workers passes through every engine's loop, so it returns only if none of them hangs.
+            if not self._waiting_for_group:
+                await _note_gpu_memory(scope["app"])
+            return await Response()(scope, receive, send)
         own = _OWN_ROUTES.get(scope["path"]) if scope.get("method") == "POST" else None
-        app = await own(Request(scope, receive)) if own else self._vllm
-        await app(scope, receive, send)
+        # A pause starts a new sync, so the trainer has given up any group that the workers still wait for.
+        self._waiting_for_group = path in _GROUP_ROUTES or (self._waiting_for_group and path != "/pause")
+        try:
+            app = await own(Request(scope, receive)) if own else self._vllm
+            await app(scope, receive, send)
+        finally:
+            self._waiting_for_group &= path not in _GROUP_ROUTES
 
 
 async def _pause(request: Request) -> Response:
@@ -92,6 +104,9 @@ async def _call_workers(request: Request) -> Response:
 
 
 _OWN_ROUTES = {"/pause": _pause, "/collective_rpc": _call_workers}
+
+_GROUP_ROUTES = ("/init_weight_transfer_engine", "/update_weights")
+"""In these, healthy workers may be waiting for another replica. The trainer finds the one that is at fault."""
 
 
 async def _note_gpu_memory(app: Any) -> None:

@@ -3,10 +3,11 @@
 import contextlib
 import logging
 import socket
+import time
 from collections.abc import Callable
 
 from grpo.clients.heartbeat import Heartbeat
-from grpo.clients.replica import ReplicaControl
+from grpo.clients.replica import ALIVE, ReplicaControl
 from grpo.clients.rollout import RolloutClient
 from grpo.inference import vllm_engine
 from grpo.inference.server import Server, restart_file
@@ -14,9 +15,10 @@ from grpo.models.pretrained import Pretrained, locate_model
 from grpo.plumbing.connection import Connection, Unreachable
 from grpo.plumbing.errors import RunError
 from grpo.plumbing.imports import uncollected
+from grpo.plumbing.progress import own_progress
 from grpo.plumbing.serving import serve_in_background
 from grpo.plumbing.settings import Settings
-from grpo.plumbing.waiting import Deadline
+from grpo.plumbing.waiting import Deadline, in_thread
 from grpo.spec.plan import Role
 
 Start = Callable[[Settings, Pretrained, int, socket.socket, str | None], Server]
@@ -49,25 +51,48 @@ def _run_server(
         while True:
             restart_file().unlink(missing_ok=True)
             server = start(settings, model, max_model_len, address, version)
-            if comes_up(server, Connection(name, url, settings.token)):
+            if comes_up(server, connection := Connection(name, url, settings.token)):
                 # The engine sleeps at once, because the trainer is waiting for that memory to load its model.
                 if settings.spec.weight_sync.sleep:
                     ReplicaControl(url, settings.token, attempt=0).sleep()
                 _announce(url, heartbeat)
-            if not (version := server.wait_for_restart()):
+            if not (version := watch(server, connection, settings.spec.watchdog.silence_seconds)):
                 raise RunError(f"{name} ended with code {server.returncode}: {server.cause()}")
             log.info("restarting %s with version %s", name, version)
             server.end()
 
 
 def comes_up(server: Server, connection: Connection) -> bool:
-    deadline = Deadline(f"{connection.name} to start")
+    deadline = Deadline(f"{connection.name} to start", progress=own_progress)
     while server.poll() is None:
         with contextlib.suppress(Unreachable):
             connection.call("GET", "/health", timeout=2)
             return True
         deadline.check(pause=0.5)
     return False
+
+
+def watch(server: Server, connection: Connection, silence_seconds: float) -> str | None:
+    """Wait as `Server.wait_for_restart` does, but end a server whose engine hangs.
+
+    An engine that is compiling a kernel or reading files does not answer either, but it makes progress.
+    """
+    deadline = Deadline(f"{connection.name}'s engine to answer", 2 * silence_seconds, progress=own_progress)
+    period = silence_seconds / 8
+
+    def ask() -> None:
+        while server.poll() is None:
+            with contextlib.suppress(RunError):
+                connection.call("GET", ALIVE, timeout=2 * silence_seconds)
+                deadline.reset()
+            time.sleep(period)
+
+    in_thread(ask)
+    try:
+        return server.wait_for_restart(deadline.check)
+    except RunError as error:
+        server.end(seconds=0)
+        raise RunError(f"{error}, twice spec.watchdog.silenceSeconds") from None
 
 
 def _wait_for_model(settings: Settings, rollout: RolloutClient) -> tuple[Pretrained, int]:

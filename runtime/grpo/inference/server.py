@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -37,20 +38,21 @@ class Server(subprocess.Popen[str]):
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
 
-    def wait_for_restart(self) -> str | None:
+    def wait_for_restart(self, check: Callable[[], None]) -> str | None:
         """Wait for the server to ask for a restart, and return the version. Return None if it ends instead."""
         while not restart_file().exists():
+            check()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self.wait(0.1)
                 return None
         return restart_file().read_text().strip()
 
-    def end(self) -> None:
-        """End the server and all its workers, so that the GPU's memory is free."""
+    def end(self, seconds: float = END_SECONDS) -> None:
+        """End the server and all its workers, so that the GPU's memory is free. After `seconds` they are killed."""
         processes = [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]
         self.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self.wait(END_SECONDS)
+            self.wait(seconds)
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()

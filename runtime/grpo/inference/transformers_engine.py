@@ -16,7 +16,7 @@ from fastapi import Body, FastAPI, HTTPException
 from pydantic import BaseModel
 from transformers import AutoTokenizer
 
-from grpo.clients.replica import GENERATE, Choice, Choices, Generation, Logprob, Logprobs, Span
+from grpo.clients.replica import ALIVE, GENERATE, Choice, Choices, Generation, Logprob, Logprobs, Span
 from grpo.inference.extension import WorkerExtension
 from grpo.inference.gate import Gate
 from grpo.inference.sampler import SampledSequence, sample
@@ -82,7 +82,7 @@ class Engine(WorkerExtension, GlooReceiver):
         for name, tensor in weights_iterator:
             self._model.get_parameter(name).copy_(tensor)
 
-    def grpo_adapter_fingerprints(self) -> dict[str, list[int]]:
+    def grpo_adapter_fingerprints(self, wholes: dict[str, proof.Shape]) -> proof.Fingerprints:
         return proof.fingerprints(next(reversed(self.adapters.values())))
 
     def pause(self) -> None:
@@ -142,6 +142,7 @@ class Engine(WorkerExtension, GlooReceiver):
 def create_app(engine: Engine) -> FastAPI:
     app = new_app("Transformers engine")
     app.add_middleware(Gate)
+    app.get(ALIVE)(lambda: None)
     app.post("/pause")(engine.pause)
     app.post("/resume")(engine.resume)
 

@@ -1,23 +1,25 @@
 """Starts stock `vllm serve`, extended only through the classes that its flags name."""
 
 import json
+import logging
 import os
 import shutil
 import socket
 import sys
+from importlib.metadata import version as version_of
 
 import torch  # This is imported early, while the role is still waiting for the run's inputs.
 
 from grpo.clients.weight_files import folder_of
 from grpo.inference.server import Server
 from grpo.models.families import served_from_own_folder, slides_in_every_layer
-from grpo.models.memory import BLOCK_TOKENS, cache_bytes, sequences_in_flight
+from grpo.models.memory import BLOCK_TOKENS, TRANSFER_BYTES, cache_bytes, sequences_in_flight
 from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.size import Shape
 from grpo.plumbing.serving import KEEP_ALIVE_SECONDS
 from grpo.plumbing.settings import LOOPBACK, Settings
 from grpo.spec.plan import Variable
-from grpo.spec.run import POLICY
+from grpo.spec.run import POLICY, Inference
 from grpo.spec.vllm_flags import spelling_in
 
 SPEED_FLAGS = {
@@ -37,6 +39,21 @@ LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of adapter slot that vLLM offers."""
 
 
+SCHEDULER_RELEASES = ("0.35", "0.36")
+"""Our scheduler has been compared with the scheduler of these releases of vLLM."""
+
+log = logging.getLogger(__name__)
+
+
+def scheduler_class(inference: Inference) -> str | None:
+    if inference.scheduler == "stock":
+        return None
+    if ".".join((release := version_of("vllm")).split(".")[:2]) not in SCHEDULER_RELEASES:
+        log.warning("using vLLM's stock scheduler, since the bundling one does not know vLLM %s", release)
+        return None
+    return "grpo.inference.scheduler.BundlingScheduler"
+
+
 def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str, object]:
     inference = settings.spec.inference
     chosen: dict[str, object] = {
@@ -52,7 +69,7 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
         "--enable-scale-out": True,  # This enables the route that takes and returns token ids.
         "--disable-uvicorn-access-log": True,
         "--middleware": "grpo.inference.gate.VllmGate",
-        "--scheduler-cls": "grpo.inference.scheduler.BundlingScheduler",
+        "--scheduler-cls": scheduler_class(inference),
         "--async-scheduling": True,
         "--worker-extension-cls": "grpo.inference.extension.WorkerExtension",
     }
@@ -85,6 +102,12 @@ def memory_flags_beside_trainer(settings: Settings, shape: Shape, max_model_len:
     size = cache_bytes(shape, settings.spec, max_model_len, gpu_bytes)
     # With a fixed size, the utilization is only the share that must be free at the start.
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
+
+
+def memory_flags_alone() -> dict[str, object]:
+    """Leave room for the buffers of a sync. vLLM would otherwise give all of a GPU's memory to its cache."""
+    gpu_bytes = torch.cuda.get_device_properties(0).total_memory
+    return {"--gpu-memory-utilization": round(max(1 - TRANSFER_BYTES / gpu_bytes, 0.5), 3)}
 
 
 def own_folder(settings: Settings, model: Pretrained, version: str | None) -> tuple[Pretrained, bool]:
@@ -123,8 +146,11 @@ def start(
         chosen["--load-format"] = None if has_weights else "dummy"
     chosen |= flags(settings, model, max_model_len)
     beside_trainer = settings.plan.shares_gpu or Variable.CROWDED in os.environ
-    if beside_trainer and settings.spec.inference.gpu_memory_utilization is None:
-        chosen |= memory_flags_beside_trainer(settings, Shape.of(config.get_text_config()), max_model_len)
+    if settings.spec.inference.gpu_memory_utilization is None:
+        if beside_trainer:
+            chosen |= memory_flags_beside_trainer(settings, Shape.of(config.get_text_config()), max_model_len)
+        elif not settings.plan.sync.sends_adapter:
+            chosen |= memory_flags_alone()
     arguments = [
         name if value is True else f"{name}={value}" for name, value in chosen.items() if value is not None
     ]

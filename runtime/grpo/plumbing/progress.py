@@ -4,6 +4,7 @@ Heartbeats carry each role's count to the rollout API, and bring back the sum ov
 """
 
 import contextlib
+import os
 import threading
 import time
 
@@ -41,36 +42,46 @@ class Traffic:
 
     def __init__(self, pid: int, with_children: bool = False) -> None:
         self._pid, self._with_children = pid, with_children
-        self._files: dict[int, int] = {}
-        self._memory: dict[int, int] = {}
-        self._periods = 0
+        self._seen: dict[int, tuple[int, int]] = {}
+        self._count = self._scanned = 0
 
     def progress(self) -> int:
         """Counts the calls by which the process had moved `LEAST_BYTES` since the call before."""
-        before = self._total()
+        moved = 0
         with contextlib.suppress(psutil.Error):
             parent = psutil.Process(self._pid)
-            for process in (parent, *(parent.children(recursive=True) if self._with_children else ())):
-                pid = process.pid
-                if hasattr(process, "io_counters"):  # Not every kernel keeps them.
-                    io = process.io_counters()
-                    self._files[pid] = io.read_chars + io.write_chars + io.read_bytes
-                # A mapped file is read without any call that the counters see, but it adds to the memory in use.
-                self._memory[pid] = max(self._memory.get(pid, 0), process.memory_info().rss)
-        self._periods += self._total() - before >= LEAST_BYTES
-        return self._periods
+            children = self._children(parent) if self._with_children else []
+            for process in (parent, *children):
+                # A mapped file is read without any call that the counters see, but it changes the memory in use.
+                own = self._scanned if process.pid == os.getpid() else 0
+                now = _file_bytes(process) - own, process.memory_info().rss
+                moved += sum(abs(a - b) for a, b in zip(now, self._seen.get(process.pid, now), strict=True))
+                self._seen[process.pid] = now
+        self._count += moved >= LEAST_BYTES
+        return self._count
 
-    def _total(self) -> int:
-        return sum(self._files.values()) + sum(self._memory.values())
+    def _children(self, parent: psutil.Process) -> list[psutil.Process]:
+        """Finding them reads a file for each of the machine's processes, which must not count as progress."""
+        before = _file_bytes(psutil.Process())
+        children = parent.children(recursive=True)
+        self._scanned += _file_bytes(psutil.Process()) - before
+        return children
 
 
-def follow(pid: int, with_children: bool = False) -> None:
-    """Counts a process's traffic as this one's progress, for as long as it runs."""
-    traffic = Traffic(pid, with_children)
+def _file_bytes(process: psutil.Process) -> int:
+    if not hasattr(process, "io_counters"):  # Not every kernel keeps them.
+        return 0
+    counters = process.io_counters()
+    return counters.read_chars + counters.write_chars + counters.read_bytes
+
+
+def follow_traffic(with_children: bool) -> None:
+    """Counts this process's traffic as its progress, from now on."""
+    traffic = Traffic(os.getpid(), with_children)
 
     def watch() -> None:
         seen = traffic.progress()
-        while psutil.pid_exists(pid):
+        while True:
             time.sleep(PERIOD_SECONDS)
             if (now := traffic.progress()) != seen:
                 note_progress()

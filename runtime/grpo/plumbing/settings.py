@@ -74,7 +74,7 @@ def listen(host: str) -> socket.socket:
 
 
 def break_if_silent(connection: socket.socket, seconds: float) -> None:
-    """Makes the connection fail once the other machine has acknowledged nothing for `seconds`, even while it is idle."""
+    """Makes the connection fail once the other machine has acknowledged nothing for `seconds`, even while idle."""
     probe_every = min(max(int(seconds / 8), 1), 60)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, probe_every)

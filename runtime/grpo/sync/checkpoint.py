@@ -1,14 +1,14 @@
 """The `checkpoint` mode sends the weights as safetensors files, which the replica then loads."""
 
 from collections.abc import Iterator
+from operator import methodcaller
 
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from grpo.clients.messages import Version
-from grpo.clients.replica import ReplicaControl
 from grpo.clients.weight_files import folder_of
-from grpo.sync.link import Link, LinkOptions, Weights, in_buckets
+from grpo.sync.link import Link, LinkOptions
+from grpo.sync.transfer import Transfer
 
 
 def read(version: str) -> Iterator[tuple[str, Tensor]]:
@@ -18,12 +18,14 @@ def read(version: str) -> Iterator[tuple[str, Tensor]]:
 
 
 class CheckpointLink(Link):
-    def prepare(self, version: Version) -> None:
-        for index, bucket in enumerate(in_buckets(self.weights.tensors)):
-            self.replica.store(version, f"shard_{index}.safetensors", save(bucket), keep=1)
+    def prepare(self, transfer: Transfer) -> None:
+        for index, bucket in enumerate(transfer.buckets()):
+            transfer.each(
+                methodcaller("store", transfer.version, f"shard_{index}.safetensors", save(bucket), 1)
+            )
 
-    def send(self, version: Version) -> None:
-        self.replica.reload(version)
+    def send(self, transfer: Transfer) -> None:
+        transfer.each(lambda replica: replica.reload(transfer.version))
 
 
 class RestartLink(CheckpointLink):
@@ -32,9 +34,9 @@ class RestartLink(CheckpointLink):
     Requests in flight fail, and their tasks are leased again.
     """
 
-    def send(self, version: Version) -> None:
-        self.replica.restart(version)
+    def send(self, transfer: Transfer) -> None:
+        transfer.each(lambda replica: replica.restart(transfer.version))
 
 
-def connect(replica: ReplicaControl, weights: Weights, options: LinkOptions) -> Link:
-    return (RestartLink if options.spec.weight_sync.restart else CheckpointLink)(replica, weights)
+def connect(options: LinkOptions) -> Link:
+    return (RestartLink if options.spec.weight_sync.restart else CheckpointLink)(options)

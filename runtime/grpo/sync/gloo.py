@@ -1,65 +1,91 @@
 """Implements the `nccl` mode for the transformers engine, as the same broadcast over gloo."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, wait
 from datetime import timedelta
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.distributed import TCPStore
 
-from grpo.clients.messages import Version
-from grpo.clients.replica import CONTROL_SECONDS, ReplicaControl
+from grpo.clients.replica import CONTROL_SECONDS
+from grpo.plumbing.errors import RunError
 from grpo.plumbing.settings import listen, own_host
-from grpo.sync.link import Link, Weights, run_together
+from grpo.plumbing.waiting import in_thread
+from grpo.sync.broadcast import BroadcastLink, when_trainer_leaves
+from grpo.sync.transfer import Transfer
 
 TIMEOUT = timedelta(seconds=CONTROL_SECONDS)
 
 
-def _join(store: TCPStore, rank: int) -> Any:
+def _join(store: TCPStore, rank: int, size: int) -> Any:
     gloo: Any = torch.distributed.ProcessGroupGloo
     # By default, gloo would listen on whichever address the machine's host name resolves to.
     options = gloo._Options()
     options._devices = [gloo.create_device(hostname=own_host())]
     options._timeout = TIMEOUT
-    return gloo(store, rank, 2, options)
+    return gloo(store, rank, size, options)
+
+
+def _broadcast(group: Any, tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors:
+        group.broadcast(tensor, 0).wait()
 
 
 class GlooReceiver:
-    """Receives the broadcast in the replica. Joining again replaces the group of a trainer that has died."""
+    """Receives the broadcast in the replica. Joining again replaces the earlier group."""
 
     get_model: Callable[[], torch.nn.Module]
 
-    def grpo_join(self, host: str, port: int) -> None:
-        self._group = _join(TCPStore(host, port, timeout=TIMEOUT), rank=1)
+    def grpo_join(self, presence: dict[str, Any], port: int, rank: int, size: int) -> None:
+        self._trainer_left = when_trainer_leaves(**presence)
+        self._group = self._while_trainer_stays(
+            lambda: _join(TCPStore(presence["host"], port, timeout=TIMEOUT), rank, size)
+        )
 
     def grpo_receive(self, names: list[str]) -> None:
-        for name in names:
-            target = self.get_model().get_parameter(name).data
-            received = target.cpu()
-            self._group.broadcast(received, 0).wait()
-            target.copy_(received)
+        targets = [self.get_model().get_parameter(name).data for name in names]
+        received = [torch.empty_like(each, device="cpu") for each in targets]
+        self._while_trainer_stays(functools.partial(_broadcast, self._group, received))
+        for target, values in zip(targets, received, strict=True):
+            target.copy_(values)
+
+    def _while_trainer_stays(self, call: Callable[[], Any]) -> Any:
+        """gloo cannot abort, so a call that is given up stays in its thread until its timeout."""
+        future = in_thread(call)
+        wait([future, self._trainer_left], return_when=FIRST_COMPLETED)
+        if not future.done():
+            raise RunError("the trainer has left the group")
+        return future.result()
 
 
-class GlooLink(Link):
-    def __init__(self, replica: ReplicaControl, weights: Weights) -> None:
-        super().__init__(replica, weights)
-        host = own_host()
-        listener = listen(host)
+class GlooLink(BroadcastLink):
+    def join(self, transfer: Transfer) -> None:
+        listener, size = listen(own_host()), 1 + len(transfer.replicas)
         port = listener.getsockname()[1]
-        store = TCPStore(host, port, is_master=True, timeout=TIMEOUT, master_listen_fd=listener.detach())
-        _, self._group = run_together(
-            f"{replica.name} to join",
-            lambda: replica.call_workers("grpo_join", host=host, port=port),
-            lambda: _join(store, rank=0),
+        store = TCPStore(
+            own_host(), port, is_master=True, timeout=TIMEOUT, master_listen_fd=listener.detach()
+        )
+        ranks = {replica: rank for rank, replica in enumerate(transfer.replicas, 1)}
+        join = {"presence": self.presence, "port": port, "size": size}
+        self._group = self.together(
+            transfer,
+            "joining the group",
+            lambda replica: replica.call_workers("grpo_join", rank=ranks[replica], **join),
+            lambda: _join(store, 0, size),
         )
 
-    def send(self, version: Version) -> None:
-        run_together(
-            f"{self.replica.name} to take the weights",
-            lambda: self.replica.call_workers("grpo_receive", names=list(self.weights.tensors)),
-            self._broadcast,
-        )
+    def broadcast(self, transfer: Transfer) -> None:
+        for bucket in transfer.buckets():
+            self._send_bucket(transfer, bucket)
 
-    def _broadcast(self) -> None:
-        for tensor in self.weights.tensors.values():
-            self._group.broadcast(tensor.cpu(), 0).wait()
+    def _send_bucket(self, transfer: Transfer, bucket: dict[str, Tensor]) -> None:
+        self.together(
+            transfer,
+            "the broadcast",
+            lambda replica: replica.call_workers("grpo_receive", names=list(bucket)),
+            functools.partial(_broadcast, self._group, [each.cpu() for each in bucket.values()]),
+            self.seconds_for(bucket),
+        )

@@ -5,8 +5,8 @@ with, and no cached prefix can pass from one version to the next.
 """
 
 import json
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,39 +18,53 @@ from torch import Tensor
 from grpo.clients.messages import Version
 from grpo.clients.replica import ReplicaControl
 from grpo.models.tensor_names import PEFT_PREFIX, adapter_views
-from grpo.spec import RunSpec
-from grpo.sync.link import Link, LinkOptions, Weights
+from grpo.sync.link import Link, LinkOptions
+from grpo.sync.transfer import Transfer
 
 
 class LoraLink(Link):
     proof_method = "grpo_adapter_fingerprints"
 
-    def __init__(self, replica: ReplicaControl, weights: Weights, spec: RunSpec) -> None:
-        super().__init__(replica, weights)
+    def __init__(self, options: LinkOptions) -> None:
+        super().__init__(options)
+        self._loaded: dict[ReplicaControl, deque[Version]] = defaultdict(deque)
+        self._folders: dict[ReplicaControl, str] = {}
+
+    def prepare(self, transfer: Transfer) -> None:
+        spec, version = self.options.spec, transfer.version
         assert spec.training.lora
-        rank, targets = spec.training.lora.rank, sorted({name.split(".")[-3] for name in weights.tensors})
+        tensors = {PEFT_PREFIX + name: each for bucket in transfer.buckets() for name, each in bucket.items()}
+        rank, targets = spec.training.lora.rank, sorted({name.split(".")[-3] for name in tensors})
         config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
-        self._config = json.dumps(config).encode()
-        self._keep = spec.adapters_kept
-        self.loaded: deque[Version] = deque()
-        self._folder = ""
+        content = save(tensors)
 
-    def prepare(self, version: Version) -> None:
-        tensors = {PEFT_PREFIX + name: tensor for name, tensor in self.weights.tensors.items()}
-        self.replica.store(version, "adapter_config.json", self._config, self._keep)
-        self._folder = self.replica.store(version, "adapter_model.safetensors", save(tensors), self._keep)
+        def store(replica: ReplicaControl) -> str:
+            replica.store(version, "adapter_config.json", json.dumps(config).encode(), spec.adapters_kept)
+            return replica.store(version, "adapter_model.safetensors", content, spec.adapters_kept)
 
-    def send(self, version: Version) -> None:
-        if version in self.loaded:  # This version failed its proof, and is being sent again.
-            self.replica.unload_adapter(self.loaded.pop())
-        elif len(self.loaded) == self._keep:
-            self.replica.unload_adapter(self.loaded.popleft())
-        self.replica.load_adapter(version, self._folder)
-        self.loaded.append(version)
+        self._folders = transfer.each(store)
+
+    def send(self, transfer: Transfer) -> None:
+        transfer.each(lambda replica: self._load(replica, transfer.version))
+
+    def adapters(self, replica: ReplicaControl) -> Sequence[Version]:
+        return self._loaded[replica]
+
+    def forget(self, replica: ReplicaControl) -> None:
+        self._loaded.pop(replica, None)
+
+    def _load(self, replica: ReplicaControl, version: Version) -> None:
+        loaded = self._loaded[replica]
+        if version in loaded:  # This version failed its proof, and is being sent again.
+            replica.unload_adapter(loaded.pop())
+        elif len(loaded) == self.options.spec.adapters_kept:
+            replica.unload_adapter(loaded.popleft())
+        replica.load_adapter(version, self._folders[replica])
+        loaded.append(version)
 
 
-def connect(replica: ReplicaControl, weights: Weights, options: LinkOptions) -> Link:
-    return LoraLink(replica, weights, options.spec)
+def connect(options: LinkOptions) -> Link:
+    return LoraLink(options)
 
 
 def newest_in_vllm(worker: Any) -> dict[str, Tensor]:

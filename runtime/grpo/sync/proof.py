@@ -1,37 +1,103 @@
-"""Shows that a replica holds the trainer's weights, by a checksum of every tensor's bits.
+"""Shows that a replica holds the trainer's weights, by checksums of every tensor's bits.
 
-The checksum is the sum of a tensor's 32-bit words, modulo 2**32. It adds up over tensor-parallel shards
-and ignores the zeros that vLLM pads a vocabulary with. It is meant to catch a stale, missing or damaged
-tensor; it cannot see elements that have changed places within one.
+A tensor has one checksum for each dimension. For a matrix, the first adds up each row's 32-bit words, multiplies each
+sum by a hash of the row's position, and adds up the products modulo 2**32. The second does the same for the columns.
+They therefore change when a value is stale or damaged, and also when rows, columns or shards have changed places.
+
+Positions are counted in the whole tensor, so the checksums of tensor-parallel shards add up to the whole's. The zeros
+that vLLM pads a vocabulary with add nothing.
 """
 
+import functools
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-Fingerprints = dict[str, list[int]]
-"""Maps each tensor's name to its checksum and its number of elements."""
+Shape = Sequence[int]
+Fingerprints = dict[str, tuple[Shape, Sequence[int]]]
+"""Maps each tensor's name to its shape and its checksums."""
 
 SMALL_BYTES = 2**20
-"""Tensors up to this size are summed together with others of their size, because launching a kernel for each would
-take longer than the sum."""
+"""Tensors up to this size are summed together with others of their shape, because launching kernels for each would
+take longer than the sums."""
+WORD_COLUMNS = 32
+"""A matrix is read as 32-bit words if its width is a multiple of this, since no shard of it then splits a word."""
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
-def fingerprints(tensors: Mapping[str, torch.Tensor]) -> Fingerprints:
-    sizes, sums = {}, {}
-    small: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+class _Layout(NamedTuple):
+    """Tensors with the same layout are weighted together."""
+
+    shape: Shape
+    starts: Shape
+    dtype: torch.dtype
+    small: bool
+
+
+def fingerprints(
+    tensors: Mapping[str, Tensor], wholes: Mapping[str, Shape] | None = None, rank: int = 0, ranks: int = 1
+) -> Fingerprints:
+    """Take the checksums. A tensor-parallel worker also gives the `wholes`' shapes, and its place among the workers."""
+    shapes: dict[str, Shape] = {}
+    alike: dict[_Layout, dict[str, list[Tensor]]] = defaultdict(dict)
     for name, tensor in tensors.items():
-        sizes[name], flat = tensor.numel(), tensor.reshape(-1)
-        words = (torch.nn.functional.pad(flat, (0, 1)) if flat.nbytes % 4 else flat).view(torch.int32)
-        if words.nbytes <= SMALL_BYTES:
-            small[words.nbytes][name] = words
-        else:
-            sums[name] = words.sum(0, keepdim=True, dtype=torch.int32)
-    names = [*sums, *(name for alike in small.values() for name in alike)]
-    together = [torch.stack([*alike.values()]).sum(1, dtype=torch.int32) for alike in small.values()]
-    totals = dict(zip(names, torch.cat([*sums.values(), *together]).tolist(), strict=True))
-    return {name: [totals[name], size] for name, size in sizes.items()}
+        shape = shapes[name] = tuple(tensor.shape) or (1,)
+        whole = (wholes or {}).get(name, shape)
+        as_words = len(shape) > 1 and whole[-1] % WORD_COLUMNS == 0
+        words = (tensor if tensor.dim() else tensor[None]).contiguous()
+        words = words.view(torch.int32 if as_words else _INTEGERS[tensor.itemsize])
+        starts = (0,) * len(shape)
+        if ranks > 1:
+            places = [rank * _pieces(*sizes, ranks) // ranks for sizes in zip(whole, shape, strict=True)]
+            starts = tuple(place * size for place, size in zip(places, words.shape, strict=True))
+        small = words.nbytes <= SMALL_BYTES
+        alike[_Layout(words.shape, starts, words.dtype, small)][name] = [words] if small else _sums(words, 0)
+
+    checksums = []
+    for layout, members in alike.items():
+        stacked = [torch.stack(each) for each in zip(*members.values(), strict=True)]
+        sums = _sums(stacked[0], 1) if layout.small else stacked
+        weighted = [
+            (each * _position_hashes(start, each.shape[1], each.device)).sum(1, dtype=torch.int32)
+            for each, start in zip(sums, layout.starts, strict=True)
+        ]
+        checksums.append(torch.stack(weighted, 1).flatten())
+    values = iter(torch.cat(checksums).tolist() if checksums else ())
+    found = {name: [next(values) for _ in shapes[name]] for members in alike.values() for name in members}
+    return {name: (shape, found[name]) for name, shape in shapes.items()}
+
+
+def _sums(words: Tensor, first: int) -> list[Tensor]:
+    """For each dimension from `first` on, sum over the others of them."""
+    dimensions = range(first, words.dim())
+    if len(dimensions) == 1:
+        return [words.int()]
+    return [
+        words.sum([each for each in dimensions if each != kept], dtype=torch.int32) for kept in dimensions
+    ]
+
+
+@functools.cache
+def _position_hashes(start: int, count: int, device: torch.device) -> Tensor:
+    """The hashes are odd, so that multiplying by one loses no bit."""
+    hashes = torch.arange(start + 1, start + count + 1)
+    for factor in (0x2C1B3C6D, 0x297A2D39, 0x7FEB352D):
+        hashes = hashes * factor % 2**32
+        hashes ^= hashes >> 15
+    return (hashes | 1).int().to(device)
+
+
+def _pieces(whole: int, shard: int, ranks: int) -> int:
+    """Count the different shards along one dimension. If there are fewer than ranks, neighbours hold the same one."""
+    if shard >= whole:
+        return 1
+    pieces, rest = divmod(whole, shard)
+    return ranks if rest or ranks % pieces else pieces
 
 
 def first_mismatch(
@@ -54,13 +120,24 @@ def _in_one_copy(
     expected: Fingerprints, aliases: Mapping[str, str], workers: Sequence[Fingerprints]
 ) -> str | None:
     for name in {**expected, **workers[0]}:
-        if name not in workers[0]:
+        if any(name not in worker for worker in workers):
             return f"it has no tensor {name}"
         if aliases.get(name, name) not in expected:
             return f"its tensor {name} is unknown to the trainer"
-        checksum, size = expected[aliases.get(name, name)]
-        # The shards of a split tensor add up to one copy, while a replicated tensor has one copy in each worker.
-        copies = sum(worker[name][1] for worker in workers) // size
-        if not copies or (sum(worker[name][0] for worker in workers) - copies * checksum) % 2**32:
+        if not _adds_up(expected[aliases.get(name, name)], [worker[name] for worker in workers]):
             return f"its tensor {name} differs from the trainer's"
     return None
+
+
+def _adds_up(whole: tuple[Shape, Sequence[int]], shards: list[tuple[Shape, Sequence[int]]]) -> bool:
+    (shape, checksums), (shard_shape, _) = whole, shards[0]
+    if len(shard_shape) != len(shape):
+        return False
+    pieces = math.prod(_pieces(*sizes, len(shards)) for sizes in zip(shape, shard_shape, strict=True))
+    # Where several workers hold the same piece, each of them must complete the tensor.
+    holders = max(len(shards) // pieces, 1)
+    return not any(
+        (sum(own[dimension] for _, own in shards[holder::holders]) - checksum) % 2**32
+        for holder in range(holders)
+        for dimension, checksum in enumerate(checksums)
+    )

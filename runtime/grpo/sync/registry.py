@@ -7,11 +7,10 @@ chooses the link class, since an option or the engine may call for a variant.
 import importlib
 from collections.abc import Callable
 
-from grpo.clients.replica import ReplicaControl
 from grpo.spec.sync_modes import SYNC_MODES
-from grpo.sync.link import Link, LinkOptions, Weights
+from grpo.sync.link import Link, LinkOptions
 
-Connect = Callable[[ReplicaControl, Weights, LinkOptions], Link]
+Connect = Callable[[LinkOptions], Link]
 
 LINKS: dict[str, Connect] = {
     name: importlib.import_module(f"grpo.sync.{name}").connect for name in SYNC_MODES

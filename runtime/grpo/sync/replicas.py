@@ -1,7 +1,9 @@
 """Keeps every live replica on the trainer's weights, and publishes a version only once it is proved."""
 
+import contextlib
 import functools
 import logging
+import math
 import time
 from dataclasses import dataclass
 
@@ -11,14 +13,15 @@ from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import Completion, Peer, Version
 from grpo.clients.replica import Generation, ReplicaControl
 from grpo.clients.rollout import RolloutClient
-from grpo.plumbing.connection import Refused
-from grpo.plumbing.errors import FatalError, RunError
-from grpo.plumbing.settings import Settings, own_host
+from grpo.plumbing.errors import FatalError
+from grpo.plumbing.settings import Settings
 from grpo.plumbing.telemetry import OURS
 from grpo.plumbing.waiting import Deadline
 from grpo.sync import proof
-from grpo.sync.link import Link, LinkOptions, Weights
+from grpo.sync.broadcast import Interrupted
+from grpo.sync.link import LinkOptions
 from grpo.sync.registry import LINKS
+from grpo.sync.transfer import Transfer, Weights
 
 _seconds = Histogram(
     "grpo_sync_seconds",
@@ -42,7 +45,6 @@ log = logging.getLogger(__name__)
 class ReplicaState:
     peer: Peer
     control: ReplicaControl
-    link: Link | None = None
     version: Version | None = None
 
 
@@ -51,6 +53,9 @@ class SyncedReplicas:
         self, settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat, weights: Weights
     ) -> None:
         self._settings, self._rollout, self._heartbeat, self._weights = settings, rollout, heartbeat, weights
+        plan, inference = settings.plan, settings.spec.inference
+        options = LinkOptions(settings.spec, plan.engine, inference.gpus * inference.data_parallel)
+        self._link = LINKS[plan.sync_mode](options)
         self._replicas: dict[str, ReplicaState] = {}
         self._dismissed: dict[str, str] = {}
         self._published: tuple[Version, list[str]] | None = None
@@ -105,67 +110,83 @@ class SyncedReplicas:
         }
 
     def _sync_all(self, version: Version) -> None:
+        self._follow_roster(version.attempt)
+        failed_proofs: set[ReplicaControl] = set()
+        while behind := {each.control: each for each in self._replicas.values() if each.version != version}:
+            with contextlib.suppress(Interrupted):
+                for replica, mismatch in self._send_and_prove(version, behind).items():
+                    _failed_proofs.inc()
+                    log.warning("after a sync of %s, %s", replica.name, mismatch)
+                    if replica in failed_proofs:
+                        raise FatalError(
+                            f"{replica.name} failed the proof of version {version.step} twice: {mismatch}"
+                        )
+                    failed_proofs.add(replica)
+
+    def _follow_roster(self, attempt: int) -> None:
         for peer in self._rollout.roster().replicas:
             if peer.id in self._dismissed:
-                self._rollout.dismiss(version.attempt, peer, self._dismissed[peer.id])
+                self._rollout.dismiss(attempt, peer, self._dismissed[peer.id])
             elif peer.id not in self._replicas:
-                self._replicas = {
-                    name: each for name, each in self._replicas.items() if each.peer.url != peer.url
-                }
+                for replaced in [each for each in self._replicas.values() if each.peer.url == peer.url]:
+                    self._remove(replaced)
                 self._replicas[peer.id] = ReplicaState(
-                    peer, ReplicaControl(peer.url, self._settings.token, version.attempt)
+                    peer, ReplicaControl(peer.url, self._settings.token, attempt)
                 )
-        behind = [state for state in self._replicas.values() if state.version != version]
-        expected = proof.fingerprints(self._weights.tensors) if behind else {}
-        if expected and version not in self._changed:
-            self._changed = {
-                version: sum(self._fingerprints.get(name) != each for name, each in expected.items())
-            }
-            self._fingerprints, self.pause_seconds = expected, 0.0
-        for state in behind:
-            try:
-                self._heartbeat.call_while_alive(
-                    state.peer.url, functools.partial(self._sync, state, version, expected)
-                )
-            except (RunError, RuntimeError) as error:
-                if isinstance(error, FatalError) or (isinstance(error, Refused) and error.status == 409):
-                    raise
-                self._drop(state, f"the sync of version {version.step} failed: {error}")
+
+    def _send_and_prove(
+        self, version: Version, states: dict[ReplicaControl, ReplicaState]
+    ) -> dict[ReplicaControl, str]:
+        """Sync the replicas together. Those whose proof fails stay paused, and are returned with the difference."""
+
+        def drop(replica: ReplicaControl, error: BaseException) -> None:
+            self._drop(states[replica], f"the sync of version {version.step} failed: {error}")
+
+        link, plan, started = self._link, self._settings.plan, time.monotonic()
+        transfer = Transfer(version, self._weights, list(states), self._heartbeat.call_while_alive, drop)
+        link.prepare(transfer)
+        paused_at = time.monotonic()
+        if not transfer.each(ReplicaControl.pause):
+            return {}
+        link.send(transfer)
+        expected = transfer.fingerprints()
+        size = plan.dtype_bytes * sum(math.prod(shape) for shape, _ in expected.values())
+        _bytes.labels(plan.sync_mode).inc(size * len(transfer.replicas))
+        self._note_changes(version, expected)
+
+        mismatches = transfer.each(lambda replica: self._prove_and_resume(replica, version, expected))
+        self.pause_seconds = max(self.pause_seconds, time.monotonic() - paused_at)
+        for replica in (replica for replica, mismatch in mismatches.items() if not mismatch):
+            states[replica].version = version
+            _seconds.labels(plan.sync_mode).observe(time.monotonic() - started)
+            _versions.labels(replica.url).set(version.step)
+        return {replica: mismatch for replica, mismatch in mismatches.items() if mismatch}
+
+    def _prove_and_resume(
+        self, replica: ReplicaControl, version: Version, expected: proof.Fingerprints
+    ) -> str | None:
+        inference, aliases = self._settings.spec.inference, self._weights.aliases
+        wholes = {}
+        if inference.gpus > 1:
+            wholes = {name: expected[aliases.get(name, name)][0] for name in (*expected, *aliases)}
+        workers = replica.call_workers(self._link.proof_method, wholes=wholes)
+        if not (mismatch := proof.first_mismatch(expected, aliases, workers, inference.data_parallel)):
+            self._link.resume(replica, version)
+        return mismatch
+
+    def _note_changes(self, version: Version, fingerprints: proof.Fingerprints) -> None:
+        if version not in self._changed:
+            changed = sum(self._fingerprints.get(name) != each for name, each in fingerprints.items())
+            self._changed, self._fingerprints, self.pause_seconds = {version: changed}, fingerprints, 0.0
 
     def _drop(self, state: ReplicaState, reason: str) -> None:
         """Stop using a replica until it restarts, because part of the failed transfer may still reach it."""
         log.warning("going on without %s: %s", state.control.name, reason)
-        state.control.close()
-        del self._replicas[state.peer.id]
+        self._remove(state)
         _versions.remove(state.peer.url)
         self._dismissed[state.peer.id] = reason
 
-    def _sync(self, state: ReplicaState, version: Version, expected: proof.Fingerprints) -> None:
-        replica = state.control
-        link = state.link = state.link or self._connect(replica)
-        mode, started = self._settings.plan.sync_mode, time.monotonic()
-        size, paused_at = self._settings.plan.dtype_bytes * sum(count for _, count in expected.values()), None
-        copies = self._settings.spec.inference.data_parallel
-        for _ in range(2):
-            link.prepare(version)
-            paused_at = paused_at or time.monotonic()
-            replica.pause()
-            link.send(version)
-            _bytes.labels(mode).inc(size)
-            workers = replica.call_workers(link.proof_method)
-            mismatch = proof.first_mismatch(expected, self._weights.aliases, workers, copies)
-            if not mismatch:
-                link.resume(version)
-                self.pause_seconds = max(self.pause_seconds, time.monotonic() - paused_at)
-                state.version = version
-                _seconds.labels(mode).observe(time.monotonic() - started)
-                _versions.labels(state.peer.url).set(version.step)
-                return
-            _failed_proofs.inc()
-            log.warning("after a sync of %s, %s", replica.name, mismatch)
-        raise FatalError(f"{replica.name} failed the proof of version {version.step} twice: {mismatch}")
-
-    def _connect(self, replica: ReplicaControl) -> Link:
-        plan, spec = self._settings.plan, self._settings.spec
-        options = LinkOptions(spec, plan.engine, spec.inference.gpus * spec.inference.data_parallel, own_host)
-        return LINKS[plan.sync_mode](replica, self._weights, options)
+    def _remove(self, state: ReplicaState) -> None:
+        state.control.close()
+        self._link.forget(state.control)
+        del self._replicas[state.peer.id]

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 from collections.abc import Mapping
+from operator import methodcaller
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from torch.multiprocessing.reductions import rebuild_cuda_tensor, reduce_tensor
 
 from grpo.clients.messages import Version
 from grpo.clients.replica import ReplicaControl
-from grpo.sync.link import Link, LinkOptions, Weights, in_buckets
+from grpo.sync.link import Link, LinkOptions
+from grpo.sync.transfer import Transfer, in_buckets
 
 
 def export(tensors: Mapping[str, Tensor]) -> str:
@@ -54,15 +56,25 @@ def fill(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor], aliases: 
 class SharedLink(Link):
     """Maps the replica's weights into the trainer once, and then writes each version straight into them."""
 
-    def __init__(self, replica: ReplicaControl, weights: Weights) -> None:
-        super().__init__(replica, weights)
-        [handles] = replica.call_workers("grpo_share_weights")
-        self._targets = mapped(handles)
-        if weights.share_weights:
-            weights.share_weights(self._targets)
+    def __init__(self, options: LinkOptions) -> None:
+        super().__init__(options)
+        self._targets: dict[ReplicaControl, dict[str, Tensor]] = {}
 
-    def send(self, version: Version) -> None:
-        fill(self._targets, self.weights.uncast or self.weights.tensors, self.weights.aliases)
+    def prepare(self, transfer: Transfer) -> None:
+        if any(replica not in self._targets for replica in transfer.replicas):
+            self._targets = transfer.each(lambda replica: mapped(*replica.call_workers("grpo_share_weights")))
+            for targets in self._targets.values():
+                if transfer.weights.share_weights:
+                    transfer.weights.share_weights(targets)
+        transfer.fingerprints()  # Taking them now keeps the pause short.
+
+    def send(self, transfer: Transfer) -> None:
+        weights = transfer.weights
+        for replica in transfer.replicas:
+            fill(self._targets[replica], weights.uncast or weights.tensors, weights.aliases)
+
+    def forget(self, replica: ReplicaControl) -> None:
+        self._targets.pop(replica, None)
 
 
 class SleepingLink(Link):
@@ -71,21 +83,22 @@ class SleepingLink(Link):
     The memory that vLLM can put to sleep cannot be exported, so the replica maps the trainer's tensors instead.
     """
 
-    def send(self, version: Version) -> None:
-        self.replica.wake("weights")
-        for bucket in in_buckets(self.weights.tensors):
-            self.replica.call_workers(
-                "grpo_take_weights", handles=export(exportable(bucket)), aliases=self.weights.aliases
-            )
+    def send(self, transfer: Transfer) -> None:
+        transfer.each(lambda replica: replica.wake("weights"))
+        for bucket in transfer.buckets():
+            if not transfer.replicas:
+                break  # The memory of an exported tensor that nobody takes is never freed.
+            arguments = {"handles": export(exportable(bucket)), "aliases": transfer.weights.aliases}
+            transfer.each(methodcaller("call_workers", "grpo_take_weights", **arguments))
             torch.cuda.ipc_collect()
         torch.cuda.empty_cache()  # This gives the memory of the copies back to vLLM.
 
-    def resume(self, version: Version) -> None:
+    def resume(self, replica: ReplicaControl, version: Version) -> None:
         # The version is set first, because vLLM starts generating as soon as it is fully awake.
-        self.replica.label(version)
-        self.replica.wake("kv_cache")
-        self.replica.resume(version)
+        replica.label(version)
+        replica.wake("kv_cache")
+        replica.resume(version)
 
 
-def connect(replica: ReplicaControl, weights: Weights, options: LinkOptions) -> Link:
-    return (SleepingLink if options.spec.weight_sync.sleep else SharedLink)(replica, weights)
+def connect(options: LinkOptions) -> Link:
+    return (SleepingLink if options.spec.weight_sync.sleep else SharedLink)(options)

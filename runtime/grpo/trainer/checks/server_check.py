@@ -4,11 +4,9 @@ import contextlib
 import dataclasses
 import hashlib
 import secrets
-import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import torch
 from torch import Tensor
@@ -25,8 +23,9 @@ from grpo.plumbing.errors import FatalError
 from grpo.spec import RunSpec
 from grpo.spec.plan import plan
 from grpo.spec.sync_modes import SyncMode
-from grpo.sync.link import Link, LinkOptions, Weights
+from grpo.sync.link import Link, LinkOptions
 from grpo.sync.registry import LINKS
+from grpo.sync.transfer import Transfer, Weights
 from grpo.trainer.checks import sync_check
 from grpo.trainer.learning.gathering import weights_of
 from grpo.trainer.learning.learner import Learner
@@ -36,32 +35,41 @@ from grpo.trainer.learning.rank_group import RankGroup
 class SingleServer:
     """Lets the sync check use one server in place of a run's `SyncedReplicas`."""
 
-    def __init__(self, link: Link, first_differing: Callable[[], str | None] = lambda: None) -> None:
-        self._link, self._first_differing = link, first_differing
+    def __init__(
+        self,
+        server: StockServer,
+        link: Link,
+        weights: Weights,
+        first_differing: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self._server, self._link, self._weights, self._first_differing = (
+            server,
+            link,
+            weights,
+            first_differing,
+        )
         self._adapter: Version | None = None
 
     def sync(self, version: Version, at_least: int = 1) -> float:
         """Sync the server and return the seconds taken. They omit the proof, which is far slower than in a run."""
-        started = time.monotonic()
-        self._link.prepare(version)
-        self._link.replica.pause()
+        started, transfer = time.monotonic(), Transfer(version, self._weights, [self._server])
+        self._link.prepare(transfer)
+        self._server.pause()
         try:
-            self._link.send(version)
+            self._link.send(transfer)
         finally:
-            self._link.resume(version)
+            self._link.resume(self._server, version)
         seconds = time.monotonic() - started
         if name := self._first_differing():
-            raise FatalError(
-                f"after a sync, the tensor {name} of {self._link.replica.name} is not the trainer's"
-            )
-        self._adapter = version if version in self._link.loaded else None
+            raise FatalError(f"after a sync, the tensor {name} of {self._server.name} is not the trainer's")
+        self._adapter = version if version in self._link.adapters(self._server) else None
         return seconds
 
     def release_gpu_memory(self) -> None:
         """Do nothing, since a user's server is never put to sleep."""
 
     def sample_each(self, request: Generation) -> dict[str, list[Completion]]:
-        return {self._link.replica.name: self._link.replica.generate(request, self._adapter)}
+        return {self._server.name: self._server.generate(request, self._adapter)}
 
 
 def run(
@@ -92,11 +100,11 @@ def run(
 def _with_adapters(
     spec: RunSpec, mode: SyncMode, server: StockServer, rank_group: RankGroup
 ) -> Iterator[SingleServer]:
-    link = _connect(spec, mode, server, weights_of(rank_group, "scaled"))
+    link = _connect(spec, mode, server)
     try:
-        yield SingleServer(link)
+        yield SingleServer(server, link, weights_of(rank_group, "scaled"))
     finally:
-        for version in link.loaded:
+        for version in link.adapters(server):
             server.unload_adapter(version)
 
 
@@ -111,27 +119,21 @@ def _with_other_weights(
             f"{server.name} is left alone, since its weights could not be put back: its tensor {name} is not "
             f"that of spec.model.name in {str(rank_group.learner.exported.dtype).removeprefix('torch.')}"
         )
-    link = _connect(spec, mode, server, weights)
+    link = _connect(spec, mode, server)
     try:
-        yield SingleServer(link, lambda: first_differing_tensor(server.digests(), weights, config))
+        yield SingleServer(
+            server, link, weights, lambda: first_differing_tensor(server.digests(), weights, config)
+        )
     finally:
-        _restore(mode, server, link, before)
+        _restore(mode, server, SingleServer(server, link, weights), before)
 
 
-def _connect(spec: RunSpec, mode: SyncMode, server: StockServer, weights: Weights) -> Link:
-    options = LinkOptions(spec, "vllm", server.workers, lambda: _address_facing(server))
-    return LINKS[mode.name](server, weights, options)
-
-
-def _address_facing(server: StockServer) -> str:
-    family, *_, address = socket.getaddrinfo(urlsplit(server.url).hostname, 1, type=socket.SOCK_DGRAM)[0]
-    with socket.socket(family, socket.SOCK_DGRAM) as route:
-        route.connect(address)  # This sends nothing. It only picks the local address that faces the server.
-        return str(route.getsockname()[0])
+def _connect(spec: RunSpec, mode: SyncMode, server: StockServer) -> Link:
+    return LINKS[mode.name](LinkOptions(spec, "vllm", server.workers))
 
 
 def _restore(
-    mode: SyncMode, server: StockServer, link: Link, before: Mapping[tuple[str, int, int], str]
+    mode: SyncMode, server: StockServer, single: SingleServer, before: Mapping[tuple[str, int, int], str]
 ) -> None:
     if mode.reloads_from_folder:
         # After a reload, vLLM treats that folder as its model's, so the server's original folder is tried first.
@@ -140,7 +142,7 @@ def _restore(
             server.reload_from(server.model["root"])
         server.resume(Version(0, 0))
     if server.digests() != before:
-        SingleServer(link).sync(Version(0, 0))
+        single.sync(Version(0, 0))
         if server.digests() != before:
             raise FatalError(f"{server.name} did not take its weights back; restart it")
     if mode.vllm_transfer_backend:

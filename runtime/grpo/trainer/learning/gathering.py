@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from torch import Tensor
 
 from grpo.spec.plan import Plan
-from grpo.sync.link import Weights
+from grpo.sync.transfer import Weights
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import RankGroup
 from grpo.trainer.learning.weights import Form
