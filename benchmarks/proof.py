@@ -1,6 +1,6 @@
 """This benchmark times a sync's proof against plain sums of the same tensors, which cannot see positions.
 
-A proof takes the checksums twice, one after the other: in the trainer, from the cast master weights, and in the replica.
+A proof takes the checksums twice in a row: in the trainer, from the cast master weights, and in the replica.
 """
 
 import argparse

@@ -188,7 +188,7 @@ def test_a_run_outlives_a_fault_in_a_broadcast_or_an_engine(start_on_gpu, tmp_pa
     run = start_on_gpu("llama", True, changes, "run", intermediate_size=2**14)
 
     def starts():
-        return sum(run.log(f"inference-{index}").count("serving at") for index in (0, 1))
+        return sum(run.log(name).count("serving at") for name in ("inference", "inference-1"))
 
     until(lambda: starts() == 2 or run.process.poll() is not None, "both replicas")
     run.reaches(len(run.rows("metrics")) + 4)
