@@ -5,6 +5,8 @@ from dataclasses import dataclass
 RUN_LABEL = "grpo.dev/run"
 ROLE_LABEL = "grpo.dev/role"
 REVISION_ANNOTATION = "grpo.dev/revision"
+ESTIMATE_PREFIX = "estimate.grpo.dev/"
+"""With a field's path, this is the annotation in which `grpo submit` repeats a value that it estimated."""
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 OWN_LABELS = (RUN_LABEL, ROLE_LABEL, MANAGED_BY_LABEL)
 MANAGER = "grpo-operator"

@@ -71,7 +71,7 @@ def test_a_local_model_is_refused(tmp_path):
 
 
 def test_render_prints_every_kind_in_the_namespace(tmp_path):
-    children = list(yaml.safe_load_all(rendered(run_with("/data.jsonl"), tmp_path, "other")))
+    children = list(yaml.safe_load_all(rendered(packed(run_with("/data.jsonl"), tmp_path), "other")))
     assert {child["metadata"]["namespace"] for child in children} == {"other"}
     assert {child["kind"] for child in children} == {
         "ConfigMap",

@@ -3,7 +3,8 @@ import pytest
 import tiny_model
 from transformers import Qwen2Config
 
-from grpo.models.memory import GIB, Estimator, cache_bytes
+from grpo.models.footprint import Footprint
+from grpo.models.memory import GIB, TRANSFER_BYTES, Estimator, cache_bytes, trainer_parts
 from grpo.models.size import Shape
 
 QWEN_1_5B = Shape.of(
@@ -30,6 +31,16 @@ def test_parameters_are_counted_but_for_norms_and_biases(model_type, tied):
     assert Shape.of(model.config).parameters == sum(
         each.numel() for each in model.parameters() if each.dim() == 2
     )
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_moe", "mixtral"])
+def test_every_expert_is_counted(model_type):
+    model = tiny_model.make_model(
+        model_type, num_local_experts=8, num_experts_per_tok=2, moe_intermediate_size=128
+    )
+    shape = Shape.of(model.config)
+    assert shape.parameters == pytest.approx(model.num_parameters(), rel=0.01)
+    assert shape.largest_tensor == max(each.numel() for each in model.parameters())
 
 
 def test_the_cache_fits_the_batch_but_leaves_the_trainer_room():
@@ -108,3 +119,57 @@ def test_each_remedy_fits_and_has_no_change_to_spare():
         assert not any(
             estimator.fits(changed({k: v for k, v in remedy.items() if k != path})) for path in remedy
         )
+
+
+QWEN_32B = Shape(
+    layers=64, hidden=5120, intermediate=27_648, queries=5120, keys=1024, vocabulary=152_064, tied=False
+)
+
+
+def sharded(**changes):
+    usual = {"training": {"gpus": 8, "nodes": 2, "gradientCheckpointing": True}, "inference": {"gpus": 2}}
+    return w1(**harness.merged(usual, changes))
+
+
+def test_hybrid_sharding_and_the_reference_are_divided_by_the_ranks_of_one_copy():
+    full = trainer_parts(QWEN_32B, sharded(), 8192)
+    hybrid = trainer_parts(
+        QWEN_32B, sharded(training={"sharding": "hybrid"}, algorithm={"klCoef": 0.1}), 8192
+    )
+    assert full["state"] + full["gradients"] == QWEN_32B.parameters and "frozen weights" not in full
+    assert (hybrid["state"], hybrid["frozen weights"]) == (2 * full["state"], QWEN_32B.parameters * 2 / 8)
+
+
+def test_an_nccl_sync_takes_room_on_the_first_rank_and_on_each_replica():
+    estimator = Estimator(QWEN_32B, 8192, 80 * GIB)
+    nccl, files = (estimator.by_pod(sharded(weightSync={"mode": mode})) for mode in ("nccl", "checkpoint"))
+    more = {pod: sum(nccl[pod].values()) - sum(files[pod].values()) for pod in nccl}
+    embeddings = 2 * 5120 * 152_064
+    assert more == pytest.approx({"inference-0": TRANSFER_BYTES, "trainer": GIB + embeddings, "trainer-1": 0})
+
+
+def test_a_model_too_large_for_one_node_is_given_more():
+    estimator = Estimator(QWEN_32B, 8192, 80 * GIB)
+    assert estimator.remedies(sharded(training={"nodes": 1}))[-1] == {"training.nodes": 2}
+    assert estimator.remedies(sharded(training={"sharding": "hybrid"}))[-1] == {"training.sharding": "full"}
+
+
+def host_gib(shape, spec):
+    return {
+        pod.name: sum(parts.values()) / GIB for pod, parts in Footprint(shape, spec).host_by_pod().items()
+    }
+
+
+def test_the_hosts_estimate_is_a_little_over_the_measured_peak():
+    # This was measured with a checkpoint copy of 12 bytes a parameter.
+    assert 98 <= host_gib(LLAMA_8B, w1())["trainer"] <= 1.15 * 98
+
+
+def test_a_checkpoint_has_the_size_of_what_is_trained():
+    def copy_and_disk(**training):
+        footprint = Footprint(LLAMA_8B, w1(training=training))
+        return footprint.rank(0)["checkpoint copy"], footprint.outputs()["checkpoints"] / 3
+
+    assert copy_and_disk() == (12 * LLAMA_8B.parameters,) * 2
+    assert copy_and_disk(optimizer="adamw_8bit") == (6 * LLAMA_8B.parameters,) * 2
+    assert copy_and_disk(lora={}) == (12 * LLAMA_8B.adapter_parameters(16),) * 2

@@ -98,8 +98,9 @@ spec:
                   size:
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                     x-kubernetes-int-or-string: true
-                    description: The size of the outputs' volume. Unset, it follows from `checkpoint.keep` and the
-                      parameter count in the model's name, such as `1.5B`; without one it is 100Gi.
+                    description: The size of the outputs' volume. Unset, `grpo submit` estimates it from the model's
+                      config. Failing that, it follows from the parameter count in the model's name, such as `1.5B`,
+                      and without one it is 100Gi.
                   className:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -131,6 +132,10 @@ spec:
                     description: A ReadWriteMany claim of your own for hub downloads, which pods and runs then share.
                       Unset, the trainer caches on the outputs' volume and each inference replica on a volume of
                       its own.
+                  modelCacheSize:
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                    description: The size of such a replica's volume. Unset, it is found in the same way as `size`.
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .size
@@ -196,7 +201,7 @@ spec:
                               x-kubernetes-int-or-string: true
                         type: object
                         description: CPU, memory and devices. The GPUs of the trainer and of inference are added
-                          to these.
+                          to these. If they say nothing of memory, `grpo submit` adds a request for what it estimates.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -535,7 +540,7 @@ spec:
                               x-kubernetes-int-or-string: true
                         type: object
                         description: CPU, memory and devices. The GPUs of the trainer and of inference are added
-                          to these.
+                          to these. If they say nothing of memory, `grpo submit` adds a request for what it estimates.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -873,7 +878,7 @@ spec:
                               x-kubernetes-int-or-string: true
                         type: object
                         description: CPU, memory and devices. The GPUs of the trainer and of inference are added
-                          to these.
+                          to these. If they say nothing of memory, `grpo submit` adds a request for what it estimates.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -1211,7 +1216,7 @@ spec:
                               x-kubernetes-int-or-string: true
                         type: object
                         description: CPU, memory and devices. The GPUs of the trainer and of inference are added
-                          to these.
+                          to these. If they say nothing of memory, `grpo submit` adds a request for what it estimates.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -1550,7 +1555,7 @@ spec:
                               x-kubernetes-int-or-string: true
                         type: object
                         description: CPU, memory and devices. The GPUs of the trainer and of inference are added
-                          to these.
+                          to these. If they say nothing of memory, `grpo submit` adds a request for what it estimates.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -1888,7 +1893,7 @@ spec:
                               x-kubernetes-int-or-string: true
                         type: object
                         description: CPU, memory and devices. The GPUs of the trainer and of inference are added
-                          to these.
+                          to these. If they say nothing of memory, `grpo submit` adds a request for what it estimates.
                       gpuResource:
                         maxLength: 253
                         pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
@@ -3151,6 +3156,10 @@ spec:
                 false) || ((has(self.storage) && has(self.storage.modelCacheClaim)) == (has(oldSelf.storage) &&
                 has(oldSelf.storage.modelCacheClaim)) && (!(has(self.storage) && has(self.storage.modelCacheClaim))
                 || self.storage.modelCacheClaim == oldSelf.storage.modelCacheClaim))'
+            - fieldPath: .storage.modelCacheSize
+              message: cannot change once the run exists
+              rule: (has(self.storage) && has(self.storage.modelCacheSize)) == (has(oldSelf.storage) && has(oldSelf.storage.modelCacheSize))
+                && (!(has(self.storage) && has(self.storage.modelCacheSize)) || self.storage.modelCacheSize == oldSelf.storage.modelCacheSize)
             - fieldPath: .output.url
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

@@ -25,7 +25,8 @@ def claims(run: Run) -> list[Object]:
             outputs["metadata"].pop("ownerReferences", None)
         result.append(outputs)
     cached = [pod for pod in plan(spec).pods if has_own_cache(spec, pod)]
-    return result + [_claim(run, names.cache(pod.name), _size(spec, _MODEL_BYTES)) for pod in cached]
+    cache_size = spec.storage.model_cache_size or _size(spec, _MODEL_BYTES)
+    return result + [_claim(run, names.cache(pod.name), cache_size) for pod in cached]
 
 
 def outputs_claim(run: Run) -> str:
@@ -42,7 +43,7 @@ def has_own_cache(spec: RunSpec, pod: Pod) -> bool:
 
 
 def outputs_size(spec: RunSpec) -> str:
-    """Returns a size that fits the kept checkpoints, the one being written, and the final and downloaded models."""
+    """Guesses from the model's name a size for the checkpoints, and for the final and downloaded models."""
     best = spec.evaluation.keep_best
     return _size(spec, _CHECKPOINT_BYTES * (spec.checkpoint.keep + 1 + best) + (2 + best) * _MODEL_BYTES)
 

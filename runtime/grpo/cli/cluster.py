@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from grpo.cli.options import File, Overrides
+from grpo.plumbing.imports import hide_torch
 from grpo.spec import load_run
 
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Unset, kubectl's own.")]
@@ -14,9 +15,10 @@ Context = Annotated[str | None, typer.Option(help="The kubeconfig context.")]
 
 def render(file: File, overrides: Overrides = None, namespace: Namespace = None) -> None:
     """Print, as YAML, the objects that the operator would create."""
-    from grpo.cluster.submit import rendered
+    from grpo.cluster.submit import rendered, sized
 
-    typer.echo(rendered(load_run(file, overrides or ()), file.parent, namespace), nl=False)
+    hide_torch()
+    typer.echo(rendered(sized(load_run(file, overrides or ()), file.parent, _warn), namespace), nl=False)
 
 
 def submit(
@@ -26,13 +28,15 @@ def submit(
     context: Context = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the packed run and stop.")] = False,
 ) -> None:
-    """Apply a run to the cluster, with its local data and reward files packed in."""
+    """Apply a run to the cluster, with its local files packed in and its memory and disk estimated."""
     from grpo.cluster.kubectl import Kubectl
-    from grpo.cluster.submit import apply, packed
+    from grpo.cluster.submit import apply, sized
     from grpo_operator.manifests.text import to_yaml
 
-    document = packed(load_run(file, overrides or ()), file.parent)
-    typer.echo(to_yaml(document) if dry_run else apply(Kubectl(namespace, context), document), nl=False)
+    hide_torch()
+    kubectl = Kubectl(namespace, context)
+    document = sized(load_run(file, overrides or ()), file.parent, _warn, None if dry_run else kubectl)
+    typer.echo(to_yaml(document) if dry_run else apply(kubectl, document), nl=False)
 
 
 def download(
@@ -48,3 +52,9 @@ def download(
 
     state = fetch(Kubectl(namespace, context), run, folder, checkpoints)
     typer.echo(f"The outputs of {run} ({state}) are in {folder}")
+
+
+def _warn(message: str) -> None:
+    from grpo.cli.display import plain
+
+    typer.echo(f"warning: {plain(message)}", err=True)

@@ -1,10 +1,12 @@
 """Turn a file that runs here into one that runs on a cluster, by packing the local files that it names."""
 
 import glob
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from grpo.cluster.estimates import CannotEstimate, estimate, keeping_live, with_estimates
 from grpo.cluster.kubectl import Kubectl
 from grpo.data.files import is_glob, matches
 from grpo.data.splits import refuse_spreadsheet
@@ -63,14 +65,38 @@ def _pack(field: str, folder: Path, name: str, files: dict[str, str]) -> None:
         raise SpecError(f"{field}: {name} would be packed as {inside}, which spec.files has already")
 
 
+def sized(run: GRPORun, folder: Path, warn: Callable[[str], None], kubectl: Kubectl | None = None) -> Object:
+    """Returns the packed run with its estimates. With `kubectl`, they respect a run of that name on the cluster."""
+    document, fresh = packed(run, folder), None
+    live = kubectl and _live(kubectl, run)
+    try:
+        fresh = estimate(run.spec, folder)
+    except CannotEstimate as error:
+        instead = (
+            "The run keeps the requests and sizes that it has"
+            if live
+            else "Unless the file sets them, memory requests stay small, and volume sizes are guessed from the "
+            "model's name. See spec.pods.trainer.resources and spec.storage.size"
+        )
+        warn(f"memory and disk cannot be estimated here ({error}). {instead}")
+    return with_estimates(document, keeping_live(fresh, document, live) if live else fresh or {})
+
+
+def _live(kubectl: Kubectl, run: GRPORun) -> Object | None:
+    scope = [f"--namespace={run.metadata.namespace}"] if run.metadata.namespace else []
+    found = kubectl(
+        "get", "grporuns.grpo.dev", run.metadata.name, "--ignore-not-found", "--output=json", *scope
+    )
+    return json.loads(found) if found.strip() else None
+
+
 def apply(kubectl: Kubectl, document: Object) -> str:
     # The apply is server-side, since a client-side one copies the run into an annotation of at most 256 KiB.
     flags = ("--server-side", "--force-conflicts", "--field-manager=grpo", "--filename=-")
     return kubectl("apply", *flags, document=document)
 
 
-def rendered(run: GRPORun, folder: Path, namespace: str | None) -> str:
-    document = packed(run, folder)
+def rendered(document: Object, namespace: str | None) -> str:
     if namespace is not None:
         document["metadata"]["namespace"] = namespace
     return to_yaml(*_children(document))

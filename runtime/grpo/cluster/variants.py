@@ -1,6 +1,7 @@
 """Runs the variants of a comparison on a cluster. A failure is raised as `RunError` or `SpecError`."""
 
 import contextlib
+import logging
 import threading
 import time
 from pathlib import Path
@@ -13,6 +14,8 @@ from grpo.spec.status import RunStatus
 
 POLL_SECONDS = 3
 
+log = logging.getLogger(__name__)
+
 
 class ClusterVariants:
     """Submits variants as runs, which stay on the cluster afterwards.
@@ -22,11 +25,14 @@ class ClusterVariants:
 
     def __init__(self, base: Path, kubectl: Kubectl) -> None:
         self._base, self._kubectl, self._turn = base, kubectl, threading.Lock()
+        self._sizing = threading.Lock()  # Sizing imports transformers, which two threads cannot do at once.
 
     def run(self, run: GRPORun, folder: Path) -> float:
         name = run.metadata.name
         with contextlib.nullcontext() if run.spec.queue_name else self._turn:
-            submit.apply(self._kubectl, submit.packed(run, self._base))
+            with self._sizing:
+                document = submit.sized(run, self._base, log.warning, self._kubectl)
+            submit.apply(self._kubectl, document)
             while not (status := self._status(name)).finished:
                 time.sleep(POLL_SECONDS)
         if status.outputs and (status.step or status.state == "Complete"):

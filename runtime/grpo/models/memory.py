@@ -7,6 +7,7 @@ from typing import Any
 from grpo.models.size import Shape
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.plan import Plan, Role, plan
+from grpo.spec.training import Training
 
 GIB = 2**30
 
@@ -21,7 +22,11 @@ VLLM_BYTES = 3 * GIB
 """The memory that vLLM needs for its activations and CUDA graphs."""
 TRANSFER_BYTES = 5 * GIB
 """vLLM leaves this much of a GPU of its own free, for the buffers of a sync and its proof."""
-LOGITS_BYTES = 2 * GIB
+SENDING_BYTES = GIB
+"""The first rank packs tensors into buffers of this size to send them, beside the tensor that it has gathered."""
+NCCL_BYTES = GIB
+"""The buffers through which a rank exchanges shards with the others."""
+LOGITS_BYTES, CPU_LOGITS_BYTES = 2 * GIB, GIB // 2
 SLACK = 1.1
 """PyTorch holds this many times the activations' size, since micro-batches differ in shape."""
 
@@ -51,6 +56,53 @@ def cache_bytes(shape: Shape, spec: RunSpec, max_model_len: int, gpu_bytes: floa
     )
 
 
+def state_bytes(shape: Shape, training: Training) -> int:
+    """Return the size of the fp32 master weights and Adam's two moments, which is also that of a checkpoint."""
+    return _trained(shape, training) * (4 + (2 if training.optimizer == "adamw_8bit" else 8))
+
+
+def _trained(shape: Shape, training: Training) -> int:
+    return shape.adapter_parameters(training.lora.rank) if training.lora else shape.parameters
+
+
+def trainer_parts(shape: Shape, spec: RunSpec, max_model_len: int) -> dict[str, float]:
+    """Return the bytes that a rank's tensors take on its device at the peak of a step, by what they are for."""
+    layout, training = plan(spec), spec.training
+    shards, dtype_bytes, on_gpu = layout.shard_ranks, layout.dtype_bytes, layout.trainer_gpus > 0
+    trained, tokens = _trained(shape, training), max(training.tokens_at_once(on_gpu), max_model_len)
+    kept = tokens * shape.activations_per_token(training.gradient_checkpointing) * dtype_bytes
+    parts = {
+        "state": state_bytes(shape, training) / shards,
+        "gradients": 4 * trained / shards,
+        "activations": SLACK * (kept + (LOGITS_BYTES if on_gpu else CPU_LOGITS_BYTES)),
+    }
+    if training.optimizer == "adamw_8bit" and not training.lora:
+        # While a checkpoint is read, the moments of one tensor at a time may pass through fp32.
+        parts["state"] += 4 * shape.largest_tensor / shards
+    if training.lora or layout.reference == "trainer":
+        parts["frozen weights"] = shape.parameters * dtype_bytes / shards
+    if layout.trainer_ranks > 1:
+        return parts | _unsharded(shape, layout, bool(training.lora), parts["activations"])
+    if not layout.shares_weights and layout.dtype != "float32":
+        parts["cast weights"] = trained * dtype_bytes
+    return parts
+
+
+def _unsharded(shape: Shape, layout: Plan, lora: bool, activations: float) -> dict[str, float]:
+    """Return the bytes of the whole tensors that FSDP makes, which more ranks do not shrink."""
+    dtype_bytes, layer, embeddings = layout.dtype_bytes, shape.layer_parameters, shape.embeddings
+    # The embeddings and a layer are whole at a time. They arrive in a buffer, and are then copied out of it.
+    whole = (embeddings + layer) * dtype_bytes
+    if lora:
+        return {"gathered weights": 2 * whole}
+    # The head's gradient waits through the backward pass, while each layer's is reduced from a copy in fp32.
+    during = (shape.vocabulary * shape.hidden + layer) * dtype_bytes + 4 * layer
+    # The embeddings' gradients are reduced last, in the room that the activations and the weights have left.
+    last = (dtype_bytes + 4) * embeddings - whole - activations
+    buffers = 2 if layout.reference == "trainer" else 1
+    return {"gathered weights": (buffers + 1) * whole, "whole gradients": max(during, last)}
+
+
 @dataclass(frozen=True)
 class Estimator:
     shape: Shape
@@ -61,20 +113,25 @@ class Estimator:
     def by_pod(self, spec: RunSpec) -> dict[str, dict[Role, float]]:
         """Return the bytes that each role takes on one of its pod's GPUs, at the moment when their sum is largest."""
         layout = plan(spec)
-        held, working = self._trainer(spec, layout)
+        parts = trainer_parts(self.shape, spec, self.max_model_len)
+        working = parts.pop("gradients") + parts.pop("activations")
+        held = sum(parts.values()) + (NCCL_BYTES if layout.trainer_ranks > 1 else 0)
         needs = {
             Role.TRAINER: held + working,
-            Role.INFERENCE: self._inference(spec, layout.dtype_bytes),
+            Role.INFERENCE: self._inference(spec, layout),
             Role.SCORER: self._scorer(spec, layout.dtype_bytes),
         }
         if spec.weight_sync.sleep:
             sampling = needs | {Role.TRAINER: held}
             needs = max(sampling, needs | {Role.INFERENCE: VLLM_BYTES}, key=lambda each: sum(each.values()))
-        return {
+        pods = {
             pod.name: {role: CONTEXT_BYTES + needs[role] for role in pod.roles}
             for pod in layout.pods
             if pod.gpus
         }
+        if layout.trainer_gpus and layout.sync.vllm_transfer_backend:
+            pods["trainer"][Role.TRAINER] += SENDING_BYTES + self.shape.largest_tensor * layout.dtype_bytes
+        return pods
 
     def fits(self, spec: RunSpec) -> bool:
         return all(sum(roles.values()) <= self.gpu_bytes for roles in self.by_pod(spec).values())
@@ -90,7 +147,7 @@ class Estimator:
         ]
         found = [
             next(filter(None, (self._fewest_changes(spec, candidate) for candidate in options)), None)
-            for options in (candidates[:2], candidates[2:], _on_more_gpus(savings))
+            for options in (candidates[:2], candidates[2:], _on_more_gpus(savings, spec.training.nodes))
         ]
         return [each for index, each in enumerate(found) if each and each not in found[:index]]
 
@@ -112,54 +169,27 @@ class Estimator:
                 changes = fewer
         return changes
 
-    def _trainer(self, spec: RunSpec, layout: Plan) -> tuple[float, float]:
-        """Return the bytes that the trainer always holds, and the further bytes that it needs during a step."""
-        shape, training, ranks, dtype_bytes = (
-            self.shape,
-            spec.training,
-            layout.trainer_ranks,
-            layout.dtype_bytes,
-        )
-        trained = shape.adapter_parameters(training.lora.rank) if training.lora else shape.parameters
-        # The optimizer's state is the fp32 master weights and Adam's two moments.
-        state = trained * (4 + (2 if training.optimizer == "adamw_8bit" else 8))
-        if training.optimizer == "adamw_8bit" and not training.lora:
-            # While a checkpoint is written, the moments of one tensor at a time are converted to fp32.
-            state += 4 * shape.hidden * max(shape.vocabulary, shape.intermediate)
-        frozen = shape.parameters * dtype_bytes if training.lora else 0
-        if ranks > 1:
-            # Two layers and the embeddings are gathered at a time, and their gradients are reduced in fp32.
-            gathered = 2 * shape.layer_parameters + shape.embeddings
-            copies = gathered * (dtype_bytes if training.lora else 2 * dtype_bytes + 4)
-        else:
-            copies = 0 if layout.shares_weights or layout.dtype == "float32" else trained * dtype_bytes
-        per_token = shape.activations_per_token(training.gradient_checkpointing)
-        tokens = max(training.tokens_at_once(on_gpu=True), self.max_model_len)
-        gradients, activations = (
-            4 * trained / ranks,
-            SLACK * (tokens * per_token * dtype_bytes + LOGITS_BYTES),
-        )
-        return (state + frozen) / ranks + copies, gradients + activations
-
-    def _inference(self, spec: RunSpec, dtype_bytes: int) -> float:
+    def _inference(self, spec: RunSpec, layout: Plan) -> float:
         """Return the bytes that vLLM needs. On a GPU of its own it takes all there is, so this is its minimum."""
         inference = spec.inference
         room = 0 if inference.gpus or inference.gpu_memory_utilization else self.gpu_bytes
         cache = cache_bytes(self.shape, spec, self.max_model_len, room)
-        least = (self.shape.parameters * dtype_bytes + cache) / max(inference.gpus, 1) + VLLM_BYTES
-        return max(least, (inference.gpu_memory_utilization or 0) * self.gpu_bytes - CONTEXT_BYTES)
+        least = (self.shape.parameters * layout.dtype_bytes + cache) / max(inference.gpus, 1) + VLLM_BYTES
+        free = TRANSFER_BYTES if layout.engine == "vllm" and layout.sync.vllm_transfer_backend else 0
+        return free + max(least, (inference.gpu_memory_utilization or 0) * self.gpu_bytes - CONTEXT_BYTES)
 
     def _scorer(self, spec: RunSpec, dtype_bytes: int) -> float:
         reference = self.shape.parameters if plan(spec).reference == "scorer" else 0
         return (reference + self.reward_parameters) * dtype_bytes + 2 * LOGITS_BYTES
 
 
-def _on_more_gpus(savings: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    plain = {"weightSync.sleep": False, "weightSync.restart": False}
-    layouts = [(trainer, inference) for trainer in (1, 2, 4, 8) for inference in (1, 2, 4, 8)]
-    for trainer, inference in sorted(layouts, key=sum):
-        yield (
-            {"training.gpus": trainer, "inference.gpus": inference, "weightSync.mode": "auto"}
-            | plain
-            | savings
-        )
+def _on_more_gpus(savings: dict[str, Any], nodes_now: int) -> Iterator[dict[str, Any]]:
+    """Yield layouts from the smallest up. The `checkpoint` mode comes last, since it is slow but needs no buffers."""
+    plain = {"weightSync.sleep": False, "weightSync.restart": False, "training.sharding": "full"}
+    trainers = [(gpus, nodes_now) for gpus in (1, 2, 4, 8)]
+    trainers += [(8, nodes) for nodes in (2, 4, 8, 16, 32, 64) if nodes > nodes_now]
+    layouts = [(gpus, nodes, inference) for gpus, nodes in trainers for inference in (1, 2, 4, 8)]
+    for mode in ("auto", "checkpoint"):
+        for gpus, nodes, inference in sorted(layouts, key=lambda each: each[0] * each[1] + each[2]):
+            layout = {"training.gpus": gpus, "training.nodes": nodes, "inference.gpus": inference}
+            yield layout | {"weightSync.mode": mode} | plain | savings

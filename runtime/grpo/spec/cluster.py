@@ -12,8 +12,8 @@ _LONGEST = 2**31 - 1
 
 class Storage(Section):
     size: Quantity | None = None
-    """The size of the outputs' volume. Unset, it follows from `checkpoint.keep` and the parameter count in
-    the model's name, such as `1.5B`; without one it is 100Gi."""
+    """The size of the outputs' volume. Unset, `grpo submit` estimates it from the model's config. Failing that, it
+    follows from the parameter count in the model's name, such as `1.5B`, and without one it is 100Gi."""
     class_name: ObjectName | None = None
     """The storage class of every volume that the operator makes for the run."""
     existing_claim: ObjectName | None = None
@@ -27,6 +27,8 @@ class Storage(Section):
     model_cache_claim: ObjectName | None = None
     """A ReadWriteMany claim of your own for hub downloads, which pods and runs then share. Unset, the trainer
     caches on the outputs' volume and each inference replica on a volume of its own."""
+    model_cache_size: Quantity | None = None
+    """The size of such a replica's volume. Unset, it is found in the same way as `size`."""
 
     @model_validator(mode="after")
     def _size_is_for_our_volume(self) -> Self:

@@ -157,7 +157,8 @@ class PodSettings(Section):
     image_pull_secrets: list[Reference] = Field([], max_length=16)
     """Secrets for a private registry."""
     resources: Resources | None = None
-    """CPU, memory and devices. The GPUs of the trainer and of inference are added to these."""
+    """CPU, memory and devices. The GPUs of the trainer and of inference are added to these. If they say nothing of
+    memory, `grpo submit` adds a request for what it estimates."""
     gpu_resource: str | None = Field(None, pattern=r"^[a-z0-9.-]+/[A-Za-z0-9_.-]+$", max_length=253)
     """What the cluster calls a GPU, such as `nvidia.com/mig-1g.10gb`. Unset, `nvidia.com/gpu`."""
     shm_size: Quantity | None = None

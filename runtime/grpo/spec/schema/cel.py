@@ -28,6 +28,7 @@ FIXED_FIELDS = (
     "storage.existingClaim",
     "storage.folder",
     "storage.ledgerSize",
+    "storage.modelCacheSize",
 )
 """These fields never change. A field that is in neither list may change while the run is suspended."""
 
