@@ -1,11 +1,13 @@
 """Which exits count against `backoffLimit`, and how long a replacement waits."""
 
+import re
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
+from grpo.spec.plan import Role
 from grpo.spec.status import Failure, RunStatus
 from grpo_operator.objects import Object, name_of
-from grpo_operator.pod_state import Cause, phase_of, why_it_exited
+from grpo_operator.pod_state import Cause, phase_of, role_of, why_it_exited
 
 _FIRST_DELAY_SECONDS = 5
 _LONGEST_DELAY_SECONDS = 300
@@ -23,6 +25,9 @@ def record(
     cause = why_it_exited(pod)
     if cause.reason == "Crashed" and any(_long_overdue(peer, now) for peer in peers):
         # A role gives up on a peer that never starts, but a long wait for a GPU is not the run's fault.
+        cause = cause._replace(reason="Disrupted")
+    if cause.reason == "Crashed" and _follows_another_rank(status, pod):
+        # A lost node can fail a collective on all the other nodes at once, and that is one crash.
         cause = cause._replace(reason="Disrupted")
     failure = Failure(
         pod=name_of(pod),
@@ -50,5 +55,19 @@ def replace_at(failure: Failure, restarts: int) -> datetime:
 
 
 def _long_overdue(pod: Object, now: datetime) -> bool:
-    created = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
-    return phase_of(pod) == "Pending" and now - created > _LONG_WAIT
+    return phase_of(pod) == "Pending" and now - _created(pod) > _LONG_WAIT
+
+
+def _follows_another_rank(status: RunStatus, pod: Object) -> bool:
+    """Whether `pod` is a trainer's, and a crash of another such pod has been counted during its life."""
+    return role_of(pod) == Role.TRAINER and any(
+        re.search(rf"-{Role.TRAINER}(-\d+)?$", each.pod)
+        and each.reason != "Disrupted"
+        and each.time >= _created(pod)
+        for each in status.failures
+        if each.pod != name_of(pod)
+    )
+
+
+def _created(pod: Object) -> datetime:
+    return datetime.fromisoformat(pod["metadata"]["creationTimestamp"])

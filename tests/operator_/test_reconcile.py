@@ -464,3 +464,14 @@ def test_pods_from_before_the_short_tolerations_stay_and_a_queued_group_keeps_it
     cluster.settle()
     assert dict(cluster.pod_ids().items() - before.items()).keys() == {"trainer"}
     assert len(short("trainer")) == (0 if queued else 2)
+
+
+def test_a_collective_that_fails_on_every_node_is_one_crash_each_time():
+    cluster = running(training={"nodes": 4}, backoffLimit=2)
+    for restarts in (1, 2):
+        for name in ("trainer", "trainer-1", "trainer-2", "trainer-3"):
+            cluster.exit(name, 134, "NCCL error: remote process exited or there was a network error")
+        cluster.settle()
+        cluster.settle(seconds=10)
+        cluster.start_pods()
+        assert (cluster.status["state"], cluster.status["restarts"]) == ("Running", restarts)
