@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from torch import Tensor
 from transformers import AutoTokenizer
 
 from grpo.clients.messages import Inputs
@@ -12,7 +11,7 @@ from grpo.outputs.folder import Outputs
 from grpo.spec import RunSpec
 from grpo.trainer.learning.gathering import weights_of
 from grpo.trainer.learning.rank_group import RankGroup
-from grpo.trainer.learning.weights import Form
+from grpo.trainer.saving.model_files import write_weights
 
 
 def chat_templates(spec: RunSpec, inputs: Inputs) -> dict[str, str | None]:
@@ -30,10 +29,11 @@ def save_model(
 ) -> None:
     """Save the model in the dtype that the samplers served, with any adapter merged in."""
     model, partial = rank_group.learner.policy.model, outputs.begin(folder)
-    model.save_pretrained(partial, state_dict=_on_host(rank_group, "merged"))
-    # `save_pretrained` has just recorded the dtype of the master weights, so the config is written again.
+    write_weights(partial, model, weights_of(rank_group, "merged").tensors)
     model.config.dtype = rank_group.learner.exported.dtype
+    model.config.architectures = [type(model).__name__]
     model.config.save_pretrained(partial)
+    model.generation_config.save_pretrained(partial)
     _save_tokenizer(partial, source, templates)
     outputs.complete(partial, folder)
 
@@ -60,14 +60,11 @@ def save_adapter(
 ) -> None:
     assert rank_group.learner.adapter
     partial = outputs.begin(folder)
+    tensors = weights_of(rank_group, "adapter").tensors
     rank_group.learner.adapter.save(
-        partial, {PEFT_PREFIX + name: each for name, each in _on_host(rank_group, "adapter").items()}
+        partial, {PEFT_PREFIX + name: each.cpu() for name, each in tensors.items()}
     )
     # The tokenizer is saved too, because the base model's has a different template.
     if any(templates.values()):
         _save_tokenizer(partial, source, templates)
     outputs.complete(partial, folder)
-
-
-def _on_host(rank_group: RankGroup, form: Form) -> dict[str, Tensor]:
-    return {name: tensor.cpu() for name, tensor in weights_of(rank_group, form).tensors.items()}
