@@ -1,20 +1,23 @@
 import harness
 import plain
 import pytest
+import tiny_model
 import torch
 from harness import group, inputs, jsonl
 
 from grpo.cli import display
+from grpo.models.ranks import Ranks
 from grpo.outputs.folder import METRICS, Outputs, Record
 from grpo.plumbing.errors import FatalError, RunError
 from grpo.spec import SpecError
 from grpo.trainer.learning import shards
-from grpo.trainer.learning.rank_group import RankGroup
+from grpo.trainer.learning.rank_group import JoinedRanks, RankGroup
 from grpo.trainer.reporting.journal import Journal
 from grpo.trainer.reporting.metrics import pass_at
 from grpo.trainer.saving import checkpoints
 
 EVALUATION = harness.spec().evaluation
+ALONE = JoinedRanks(Ranks(plain.CPU))
 
 
 def taken_over(folder, attempt=1):
@@ -152,18 +155,17 @@ class Saved:
         self.writer.start(step, {"a": step}, lambda: None)
 
 
-@pytest.mark.parametrize(("kind", "tolerance"), [("adamw", 0), ("adamw_8bit", 1e-4)])
-def test_training_goes_on_from_a_checkpoint_as_if_it_had_not_stopped(model, tmp_path, kind, tolerance):
+@pytest.mark.parametrize("kind", ["adamw", "adamw_8bit"])
+def test_training_goes_on_from_a_checkpoint_as_if_it_had_not_stopped(model, tmp_path, kind, monkeypatch):
+    monkeypatch.setattr(shards, "FILE_BYTES", 20_000)
     saved = Saved(model, tmp_path, training={"optimizer": kind})
     assert saved.outputs.checkpoint_steps() == [2, 3]
-    assert checkpoints.newest_intact(saved.outputs).journal_sizes == {"a": 3}
+    assert checkpoints.newest_intact(saved.outputs, ALONE).journal_sizes == {"a": 3}
     resumed = plain.learner(model, saved.spec)
     resumed.restore(saved.outputs.checkpoint(3), weights_only=False)
     for learner in (saved.learner, resumed):
         learner.learn([group()], 4)
-    torch.testing.assert_close(
-        resumed.optimizer.masters, saved.learner.optimizer.masters, rtol=0, atol=tolerance
-    )
+    torch.testing.assert_close(resumed.optimizer.masters, saved.learner.optimizer.masters, rtol=0, atol=0)
 
 
 def test_a_checkpoint_has_its_own_steps_weights_while_training_goes_on(model, tmp_path):
@@ -195,6 +197,7 @@ def test_a_save_that_fails_leaves_the_last_checkpoint(model, tmp_path, monkeypat
         ("exp_avg.0.safetensors", lambda content: content[:100]),
         ("state.json", lambda _: b"{}"),
         ("files.0.json", lambda _: b""),
+        ("files.0.json", lambda _: b"{}"),
     ],
 )
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(model, tmp_path, name, damage):
@@ -202,9 +205,9 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(model, tmp_path, name,
     for step in (3, 2):
         (file := outputs.checkpoint(step) / name).write_bytes(damage(file.read_bytes()))
         if step == 3:
-            assert checkpoints.newest_intact(outputs).step == 2
+            assert checkpoints.newest_intact(outputs, ALONE).step == 2
     with pytest.raises(FatalError, match="step_2 is not a whole checkpoint"):
-        checkpoints.newest_intact(outputs)
+        checkpoints.newest_intact(outputs, ALONE)
     assert sorted(each.name for each in outputs.checkpoints.iterdir()) == ["step_2", "step_3.damaged"]
 
 
@@ -216,3 +219,13 @@ def test_pass_at_k():
 
 def test_model_output_cannot_steer_the_terminal():
     assert display.plain("é\x1b[2J\n") == "é\\x1b[2J\n"
+
+
+@pytest.mark.parametrize(("kind", "size"), [("adamw", 12), ("adamw_8bit", 6)])
+def test_a_checkpoint_and_its_copy_on_the_host_have_the_optimizers_own_size(tmp_path, kind, size):
+    model = tiny_model.save(tmp_path / "model", hidden_size=256, intermediate_size=1024, num_hidden_layers=1)
+    saved = Saved(model, tmp_path, steps=1, training={"optimizer": kind})
+    parameters = sum(each.numel() for each in saved.learner.optimizer.masters.values())
+    on_disk = sum(file.stat().st_size for file in saved.outputs.checkpoint(1).iterdir())
+    on_host = shards.host_buffers(saved.learner.optimizer)[0].nbytes
+    assert (on_disk / parameters, on_host / parameters) == pytest.approx((size, size), abs=0.1)

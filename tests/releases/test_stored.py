@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import plain
 import pytest
 import torch
 from harness import grpo
@@ -13,9 +14,12 @@ from releases.record import JOURNALS, atropos_api
 from safetensors.torch import load_file
 
 from grpo.clients.messages import Group
+from grpo.models.ranks import Ranks
 from grpo.outputs.folder import Outputs
 from grpo.rollout.ledger import Ledger
 from grpo.spec import load_run
+from grpo.trainer.learning.rank_group import JoinedRanks
+from grpo.trainer.saving import checkpoints
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.json"))
 
@@ -83,6 +87,17 @@ def test_a_run_resumes_as_it_did_under_its_release(release, copy, name):
     )
     for file, keys in json.loads((release / "surface.json").read_text())["outputs"].items():
         assert set(keys) <= set(summary if file == "summary.json" else lines(output / file)[-1]), file
+
+
+@pytest.mark.parametrize("name", ["full", "lora"])
+def test_a_stored_checkpoint_gives_another_run_its_weights(copy, name):
+    [folder] = (copy / name).glob("checkpoints/step_*")
+    assert checkpoints.verify(folder, JoinedRanks(Ranks(plain.CPU))).format == 1
+    spec = load_run(copy / f"{name}.yaml", ["training.gpus=0"]).spec
+    learner = plain.learner(copy / "model", spec)
+    learner.restore(folder, weights_only=True)
+    expected = load_file(folder / "weights.0.safetensors")
+    torch.testing.assert_close(learner.optimizer.masters, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

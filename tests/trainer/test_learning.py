@@ -14,7 +14,7 @@ from grpo.algorithms.losses import loss_terms
 from grpo.clients.replica import Generation
 from grpo.inference.sampler import sample
 from grpo.models import policy
-from grpo.models.packing import FILLER, Episode, micro_batches, micro_batches_of_rank, pack
+from grpo.models.packing import FILLER, Episode, micro_batches, micro_batches_by_rank, pack
 from grpo.models.ranks import Ranks
 from grpo.plumbing.errors import FatalError
 from grpo.spec import SpecError
@@ -129,7 +129,7 @@ def test_stop_strings_end_a_sample_and_a_temperature_of_0_is_greedy():
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=12), st.integers(2, 5))
 def test_ranks_get_everything_once_in_equal_shares_and_passes(lengths, ranks):
     episodes = plain.ragged_episodes([1], lengths)
-    shares = [micro_batches_of_rank(episodes, 40, rank, ranks) for rank in range(ranks)]
+    shares = micro_batches_by_rank(episodes, 40, ranks)
     own = [[each for batch in share for each in batch if each is not FILLER] for share in shares]
     assert [each for share in own for each in share] == episodes
     assert len(set(map(len, shares))) == 1

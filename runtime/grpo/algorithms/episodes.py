@@ -5,12 +5,35 @@ and micro-batches.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from grpo.algorithms.advantages import advantages
 from grpo.algorithms.losses import Counts, loss_named
 from grpo.clients.messages import Completion, Group
-from grpo.models.packing import Episode
+from grpo.models.packing import Episode, micro_batches_by_rank
 from grpo.spec import RunSpec
+
+
+class Share(NamedTuple):
+    """One rank's part of a batch."""
+
+    mini_batches: list[list[list[Episode]]]
+    """Each mini-batch is a list of micro-batches, and is equally long on all ranks."""
+    lacks_logprobs: bool
+    """Whether any sample of the whole batch came without the sampler's logprobs."""
+
+
+def shares_of(groups: Sequence[Group], spec: RunSpec, max_tokens: int, ranks: int) -> list[Share]:
+    """Divide a batch among the ranks."""
+
+    def divided(episodes: list[Episode]) -> list[list[list[Episode]]]:
+        # Samples without an advantage are skipped, since they have no gradient unless there is a KL term. If that
+        # leaves none, one sample is kept so that `logprob_diff` is still measured.
+        useful = [each for each in episodes if each.weight and (spec.algorithm.kl_coef or each.advantage)]
+        return micro_batches_by_rank(useful or episodes[:1], max_tokens, ranks)
+
+    lacking = any(sample.logprobs is None for group in groups for sample in group.samples)
+    return [Share(list(own), lacking) for own in zip(*map(divided, mini_batches(groups, spec)), strict=True)]
 
 
 def episode_of(prompt_ids: list[int], completion: Completion, advantage: float = 0) -> Episode:

@@ -45,8 +45,7 @@ class Loader:
         if unread:
             raise text_model.lacking(self._source, min(unread.values()))
         del self._tensors
-        # The ranks wait for the slowest one here, on the CPUs, and not in the first collective of their GPUs.
-        self._ranks.any(False)
+        self._ranks.wait_for_all()
 
     def _target(self, name: str) -> Tensor:
         tensor: Tensor = getattr(self._owners[name], name.rpartition(".")[2])

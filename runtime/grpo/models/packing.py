@@ -79,15 +79,13 @@ class Pack:
         return self.sequence_sums(values) / self.sequence_sums(torch.ones_like(values))
 
 
-def micro_batches_of_rank(
-    episodes: list[Episode], max_tokens: int, rank: int, ranks: int
-) -> list[list[Episode]]:
-    """Return one rank's micro-batches.
+def micro_batches_by_rank(episodes: list[Episode], max_tokens: int, ranks: int) -> list[list[list[Episode]]]:
+    """Return each rank's micro-batches.
 
     Each rank gets a consecutive run of episodes with an equal share of the tokens, so most groups stay together.
     """
     if ranks == 1:
-        return micro_batches(episodes, max_tokens)
+        return [micro_batches(episodes, max_tokens)]
     costs = np.array([len(each.token_ids) for each in episodes])
     costs += [
         len(b.prompt_ids) * (a.prompt_ids != b.prompt_ids) for a, b in itertools.pairwise([FILLER, *episodes])
@@ -96,7 +94,8 @@ def micro_batches_of_rank(
     shares = [
         micro_batches(list(itertools.compress(episodes, owners == each)), max_tokens) for each in range(ranks)
     ]
-    return shares[rank] + [[FILLER]] * (max(map(len, shares)) - len(shares[rank]))
+    passes = max(map(len, shares))
+    return [share + [[FILLER]] * (passes - len(share)) for share in shares]
 
 
 def micro_batches(episodes: list[Episode], max_tokens: int) -> list[list[Episode]]:

@@ -15,12 +15,6 @@ from torch import Tensor
 from grpo.spec.plan import Plan
 
 
-def rows_of_shard(rows: int, shard: int, shards: int) -> tuple[int, int]:
-    """Return where one of a tensor's shards starts and ends. The last shards may be short or empty."""
-    size = -(-rows // shards)
-    return min(shard * size, rows), min((shard + 1) * size, rows)
-
-
 @dataclass(frozen=True)
 class Ranks:
     device: torch.device
@@ -61,7 +55,8 @@ class Ranks:
 
     def own_rows(self, rows: int) -> tuple[int, int]:
         """Return where this rank's shard starts and ends in a tensor that has `rows` rows."""
-        return rows_of_shard(rows, self.shard_index, self.shard_ranks)
+        size = -(-rows // self.shard_ranks)
+        return min(self.shard_index * size, rows), min((self.shard_index + 1) * size, rows)
 
     def local(self, tensor: Any) -> Tensor:
         shard: Tensor = tensor.detach().to_local() if self.sharded else tensor.detach()
@@ -87,9 +82,20 @@ class Ranks:
             dist.all_reduce(values, group=self._mesh.get_group("shard"))
         return values
 
+    def first(self, message: str | None) -> str | None:
+        """Return the message of the lowest rank that has one."""
+        messages = [message] * self.count
+        if self.sharded:
+            dist.all_gather_object(messages, message)
+        return next(filter(None, messages), None)
+
     def any(self, condition: bool) -> bool:
         """Tell whether `condition` holds on any rank. This runs on the CPUs, so that no rank waits for a GPU."""
         return bool(self.total(torch.tensor(int(condition))))
+
+    def wait_for_all(self) -> None:
+        """Wait on the CPUs after slow work, since the groups of a hybrid mesh have a timeout of only minutes."""
+        self.any(False)
 
     @functools.cached_property
     def _mesh(self) -> Any:

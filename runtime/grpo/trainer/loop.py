@@ -21,6 +21,7 @@ from grpo.plumbing.waiting import Deadline, Stopped, check_stop, in_thread, pati
 from grpo.spec import SpecError
 from grpo.trainer.checks.probe import Probe
 from grpo.trainer.learning.learner import Learner
+from grpo.trainer.learning.rank_group import join_ranks
 from grpo.trainer.reporting import gauges
 from grpo.trainer.reporting.alarms import Alarms
 from grpo.trainer.reporting.journal import Journal
@@ -46,16 +47,17 @@ class Trainer:
             inputs.revisions |= resumed.inputs.revisions
         self._eval_rows, self._templates = inputs.eval_rows, export.chat_templates(spec, inputs)
         self._source = locate_model(spec, settings.base, inputs.revisions)
-        state = checkpoints.newest_intact(outputs)
+        joined = join_ranks(settings, heartbeat)  # Each rank verifies its own shard of a checkpoint.
+        state = checkpoints.newest_intact(outputs, joined)
         self._step = self._saved_step = state.step
         origin = outputs.checkpoint(state.step) if state.step else None
         if not origin and spec.training.start_from:
             try:
-                checkpoints.verify(origin := settings.base / spec.training.start_from)
+                checkpoints.verify(origin := settings.base / spec.training.start_from, joined)
             except ValueError as error:
                 raise SpecError(f"spec.training.startFrom: {error}") from None
 
-        # The attempt starts before anything slow, so that work begun by an earlier trainer is refused from now on.
+        # The attempt starts before the model loads, so that work begun by an earlier trainer is refused from now on.
         earlier = outputs.read_record()
         self._attempt = rollout.start_attempt(
             AttemptRequest(
@@ -69,7 +71,7 @@ class Trainer:
         in_thread(lambda: failures.keep_saving(outputs, rollout))
 
         self.trackers = Trackers(settings.run, outputs, self._step)
-        self._rank_group, self._replicas = start_ranks(settings, self._source, rollout, heartbeat)
+        self._rank_group, self._replicas = start_ranks(settings, self._source, rollout, heartbeat, joined)
         if origin:
             self._rank_group.call(Learner.restore, origin, weights_only=not state.step)
         self._scorer = (
@@ -138,7 +140,7 @@ class Trainer:
         if self._scorer:
             self._scorer.add_missing_references(batch.groups)
         self._replicas.release_gpu_memory()
-        learned = self._rank_group.call(Learner.learn, batch.groups, self._step + 1)
+        learned = self._rank_group.learn(batch.groups, self._step + 1)
         self._skipped_steps = self._skipped_steps + 1 if learned["skipped_updates"] else 0
         self._step += 1
         timings = {

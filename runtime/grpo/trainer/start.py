@@ -7,11 +7,15 @@ from grpo.plumbing.settings import Settings
 from grpo.plumbing.waiting import Deadline
 from grpo.sync.replicas import SyncedReplicas
 from grpo.trainer.learning.gathering import weights_to_sync
-from grpo.trainer.learning.rank_group import RankGroup, start_first_rank
+from grpo.trainer.learning.rank_group import JoinedRanks, RankGroup, join_ranks
 
 
 def start_ranks(
-    settings: Settings, source: Pretrained, rollout: RolloutClient, heartbeat: Heartbeat
+    settings: Settings,
+    source: Pretrained,
+    rollout: RolloutClient,
+    heartbeat: Heartbeat,
+    joined: JoinedRanks | None = None,
 ) -> tuple[RankGroup, SyncedReplicas]:
     spec = settings.spec
     if spec.weight_sync.sleep or (settings.plan.shares_gpu and spec.inference.gpu_memory_utilization):
@@ -20,7 +24,7 @@ def start_ranks(
         deadline = Deadline("vLLM to start")
         while not rollout.roster().replicas:
             deadline.check(pause=0.5)
-    rank_group = start_first_rank(settings, source, heartbeat)
+    rank_group = (joined or join_ranks(settings, heartbeat)).load(spec, settings.plan, source)
     return rank_group, SyncedReplicas(
         settings, rollout, heartbeat, weights_to_sync(rank_group, settings.plan)
     )

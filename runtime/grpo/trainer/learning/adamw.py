@@ -1,5 +1,6 @@
-"""Wraps PyTorch's AdamW and the 8-bit one of bitsandbytes, so that their moments can be read and written in fp32."""
+"""Wraps PyTorch's AdamW and the 8-bit one of bitsandbytes, so that their moments can be saved and restored."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,6 +9,23 @@ from torch import Tensor
 from grpo.spec import SpecError
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
+
+SCALES, LEVELS = ".scales", ".levels"
+"""A quantized moment has two more tensors, named after it with these endings. Each of its bytes is the index of a
+level, which is multiplied by the scale of the byte's block."""
+
+BLOCK = 256
+
+
+def unpacked_rows(tensors: Mapping[str, Tensor], name: str, start: int, end: int) -> Tensor:
+    """Return some rows of a stored tensor in fp32, whether or not it is quantized."""
+    rows = tensors[name][start:end]
+    if name + SCALES not in tensors:
+        return rows
+    first, skipped = divmod(start * tensors[name][0].numel(), BLOCK)
+    scales = tensors[name + SCALES][first : first + -(-(skipped + rows.numel()) // BLOCK)]
+    each = scales.repeat_interleave(BLOCK)[skipped : skipped + rows.numel()].view(rows.shape)
+    return tensors[name + LEVELS][rows.int()] * each
 
 
 class AdamW:
@@ -25,12 +43,12 @@ class AdamW:
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
 
-    def read(self, master: Tensor, moment: str) -> Tensor:
-        live: Tensor = self._optimizer.state[master][moment]
-        return live
+    def stored(self, master: Tensor, moment: str) -> dict[str, Tensor]:
+        """Return the live tensors that hold a moment, by the endings of their names."""
+        return {"": self._optimizer.state[master][moment]}
 
     def write(self, master: Tensor, moment: str, values: Tensor) -> None:
-        self.read(master, moment).copy_(values)
+        self.stored(master, moment)[""].copy_(values)
 
     def set_updates(self, count: int) -> None:
         for state in self._optimizer.state.values():
@@ -39,8 +57,6 @@ class AdamW:
 
 class AdamW8bit(AdamW):
     """Quantizes the moments in blocks, each with its own scale. Small tensors keep fp32 moments."""
-
-    BLOCK = 256
 
     def __init__(self, masters: list[Tensor], weight_decay: float) -> None:
         try:
@@ -55,26 +71,20 @@ class AdamW8bit(AdamW):
         for index, master in enumerate(masters):
             self._optimizer.init_state(self._optimizer.param_groups[0], master, 0, index)
 
-    def read(self, master: Tensor, moment: str) -> Tensor:
-        stored, scales, levels = self._stored(master, moment)
-        if scales is None:
-            return stored
-        values: Tensor = self._functions.dequantize_blockwise(
-            stored, None, scales, levels, blocksize=self.BLOCK
-        )
-        return values.view_as(master)
+    def stored(self, master: Tensor, moment: str) -> dict[str, Tensor]:
+        state, number = self._optimizer.state.get(master, {}), MOMENTS.index(moment) + 1
+        tensors = {"": state.get(f"state{number}", master)}
+        if f"absmax{number}" in state:
+            tensors |= {SCALES: state[f"absmax{number}"], LEVELS: state[f"qmap{number}"]}
+        return tensors
 
     def write(self, master: Tensor, moment: str, values: Tensor) -> None:
-        stored, scales, levels = self._stored(master, moment)
-        if scales is not None:
-            values, found = self._functions.quantize_blockwise(values, levels, blocksize=self.BLOCK)
-            scales.copy_(found.absmax)
-        stored.copy_(values.view_as(stored))
+        stored = self.stored(master, moment)
+        if SCALES in stored:
+            values, found = self._functions.quantize_blockwise(values, stored[LEVELS], blocksize=BLOCK)
+            stored[SCALES].copy_(found.absmax)
+        stored[""].copy_(values.view_as(master))
 
     def set_updates(self, count: int) -> None:
         for state in self._optimizer.state.values():
             state["step"] = count
-
-    def _stored(self, master: Tensor, moment: str) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        state, number = self._optimizer.state.get(master, {}), MOMENTS.index(moment) + 1
-        return state.get(f"state{number}", master), state.get(f"absmax{number}"), state.get(f"qmap{number}")

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from grpo.algorithms.episodes import mini_batches
+from grpo.algorithms.episodes import Share, shares_of
 from grpo.algorithms.losses import loss_terms
 from grpo.clients.messages import Group
 from grpo.models.loading import Loader
-from grpo.models.packing import Episode, Pack, micro_batches_of_rank, pack
+from grpo.models.packing import Episode, Pack, pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.plumbing.waiting import Stopped, in_thread, stop_requested
 from grpo.spec import RunSpec
 from grpo.spec.plan import Plan
-from grpo.trainer.learning import shards
+from grpo.trainer.learning import restoring, shards
 from grpo.trainer.learning.optimizer import Optimizer, learning_rate
 from grpo.trainer.learning.weights import ExportedWeights
 
@@ -70,12 +70,19 @@ class Learner:
             self._warm_up()
         self._release_gpu_memory()
 
+    def shares(self, groups: Sequence[Group]) -> list[Share]:
+        return shares_of(groups, self._spec, self._max_tokens, self.ranks.count)
+
     def learn(self, groups: Sequence[Group], step: int) -> dict[str, Any]:
+        """Take a step on a rank that has the whole batch."""
+        return self.learn_share(self.shares(groups)[self.ranks.rank], step)
+
+    def learn_share(self, share: Share, step: int) -> dict[str, Any]:
         algorithm = self._spec.algorithm
         self.optimizer.hold_gradients()
-        parts: list[Iterable[Pack]] = [self._packs(part) for part in mini_batches(groups, self._spec)]
+        parts: list[Iterable[Pack]] = [self._packs(part) for part in share.mini_batches]
         if (updates := algorithm.epochs * len(parts)) > 1:
-            parts = self._before_updates(parts, groups)
+            parts = self._before_updates(parts, share.lacks_logprobs)
         rate, sums, norms = learning_rate(self._spec.training, step), [], []
         for index in range(updates):
             sums.append(
@@ -104,24 +111,18 @@ class Learner:
         if not self.ranks.in_first_copy:  # The first copy's ranks hold the same values.
             return in_thread(lambda: None)
         copied = self._copied = in_thread(shards.copier(self.optimizer, self._pinned))
-        return in_thread(lambda: shards.write(copied.result(), folder, self.ranks.rank))
+        return in_thread(lambda: shards.write(copied.result(), folder, self.ranks.shard_index))
 
     def restore(self, folder: Path, weights_only: bool) -> None:
-        shards.read(folder, self.optimizer, self.ranks, weights_only)
+        restoring.read(folder, self.optimizer, self.ranks, weights_only)
+        self.ranks.wait_for_all()
 
     def _release_gpu_memory(self) -> None:
         if self._spec.weight_sync.sleep:
             self.optimizer.release_gradients()
 
-    def _packs(self, episodes: list[Episode]) -> Iterable[Pack]:
-        # Samples without an advantage are skipped, since they have no gradient unless there is a KL term. If that
-        # leaves none, one sample is kept so that `logprob_diff` is still measured.
-        useful = [
-            each for each in episodes if each.weight and (self._spec.algorithm.kl_coef or each.advantage)
-        ]
-        for members in micro_batches_of_rank(
-            useful or episodes[:1], self._max_tokens, self.ranks.rank, self.ranks.count
-        ):
+    def _packs(self, micro_batches: list[list[Episode]]) -> Iterable[Pack]:
+        for members in micro_batches:
             batch = pack(members, self.ranks.device)
             if self._reference:
                 batch.reference_logprobs = self._reference.frozen_logprobs(batch)
@@ -130,10 +131,9 @@ class Learner:
                     batch.reference_logprobs = self.policy.frozen_logprobs(batch)
             yield batch
 
-    def _before_updates(self, parts: list[Iterable[Pack]], groups: Sequence[Group]) -> list[Iterable[Pack]]:
+    def _before_updates(self, parts: list[Iterable[Pack]], lacks_logprobs: bool) -> list[Iterable[Pack]]:
         parts = [list(part) for part in parts]
-        lacking = any(sample.logprobs is None for group in groups for sample in group.samples)
-        if lacking or self._spec.algorithm.importance_correction != "ratio":
+        if lacks_logprobs or self._spec.algorithm.importance_correction != "ratio":
             for batch in itertools.chain(*parts):
                 batch.trainer_logprobs = self.policy.frozen_logprobs(batch)
         return parts

@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from grpo.models.ranks import Ranks
 from grpo.spec.training import Training
-from grpo.trainer.learning.adamw import MOMENTS, AdamW, AdamW8bit
+from grpo.trainer.learning.adamw import MOMENTS, AdamW, AdamW8bit, unpacked_rows
 
 PARTS = ("weights", *MOMENTS)
 """The optimizer keeps these parts for each trained tensor."""
@@ -104,18 +104,25 @@ class Optimizer:
         else:
             torch._foreach_zero_([master.grad for master in self.masters.values() if master.grad is not None])
 
+    def stored(self, part: str, name: str) -> dict[str, Tensor]:
+        """Return the live tensors that hold one part of a tensor's state, under their names in a checkpoint."""
+        master = self.masters[name]
+        tensors = {"": master} if part == "weights" else self._adamw.stored(master, part)
+        return {name + ending: tensor for ending, tensor in tensors.items()}
+
     def read(self, part: str, name: str) -> Tensor:
         """Return one part of a tensor's state in fp32. The result may be the live tensor and not a copy."""
-        master = self.masters[name]
-        return master if part == "weights" else self._adamw.read(master, part)
+        return unpacked_rows(self.stored(part, name), name, 0, len(self.masters[name]))
 
-    def load(self, source: Callable[[str, str], Tensor], parts: tuple[str, ...], updates: int) -> None:
-        for part in parts:
-            for name, master in self.masters.items():
-                if part == "weights":
-                    master.copy_(source(part, name))
-                else:
-                    self._adamw.write(master, part, source(part, name).to(master.device))
+    def write(self, part: str, name: str, values: Tensor) -> None:
+        """Set one part of a tensor's state from fp32 values. Call `go_on_after` once all are set."""
+        master = self.masters[name]
+        if part == "weights":
+            master.copy_(values)
+        else:
+            self._adamw.write(master, part, values.to(master.device))
+
+    def go_on_after(self, updates: int) -> None:
         self.updates = updates
         self._adamw.set_updates(updates)
         self.refresh()

@@ -11,24 +11,26 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from datetime import timedelta
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
-from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
 import torch.distributed as dist
 
 from grpo.clients.heartbeat import Heartbeat
+from grpo.clients.messages import Group
 from grpo.clients.rollout import RolloutClient
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.plumbing.exits import leave
 from grpo.plumbing.settings import Settings, break_if_silent, listen
 from grpo.plumbing.waiting import Deadline, Stopped, in_thread, stop_requested
-from grpo.spec.plan import Exit
+from grpo.spec import RunSpec
+from grpo.spec.plan import Exit, Plan
 from grpo.trainer.learning.learner import Learner
 
 TIMEOUT = timedelta(days=7)
@@ -36,6 +38,7 @@ TIMEOUT = timedelta(days=7)
 one."""
 
 P = ParamSpec("P")
+S = TypeVar("S")
 T = TypeVar("T")
 
 signalled = threading.Event()
@@ -51,17 +54,38 @@ def stop_on_sigterm(also: Callable[[], None] = lambda: None) -> None:
     signal.signal(signal.SIGTERM, handle)
 
 
-class RankGroup:
-    def __init__(self, learner: Learner, followers: list[Connection] | None = None) -> None:
-        self.learner, self._followers = learner, followers or []
+class _Callers(Generic[S]):
+    """Calls a function on every rank, with that rank's own subject as its first argument."""
+
+    def __init__(self, subject: S, followers: list[Connection] | None = None) -> None:
+        self._subject, self._followers = subject, followers or []
         self._lock = threading.Lock()
 
-    def call(self, method: Callable[Concatenate[Learner, P], T], *arguments: P.args, **named: P.kwargs) -> T:
-        """Call `method` on every rank's learner, and return the first rank's result."""
+    def call(self, method: Callable[Concatenate[S, P], T], *arguments: P.args, **named: P.kwargs) -> T:
+        """Call `method` on every rank, and return the first rank's result."""
+        return self._call_each(method, [arguments] * (1 + len(self._followers)), named)
+
+    def _call_each(
+        self, method: Callable[..., T], by_rank: list[tuple[Any, ...]], named: dict[str, Any]
+    ) -> T:
         with self._lock, _waiting_if_a_rank_died(bool(self._followers)):
-            for follower in self._followers:
+            for follower, arguments in zip(self._followers, by_rank[1:], strict=True):
                 follower.send((method, arguments, named))
-            return method(self.learner, *arguments, **named)
+            return method(self._subject, *by_rank[0], **named)
+
+
+class RankGroup(_Callers[Learner]):
+    """The ranks with their model. `followers` are in the order of their ranks."""
+
+    @property
+    def learner(self) -> Learner:
+        return self._subject
+
+    def learn(self, groups: Sequence[Group], step: int) -> dict[str, Any]:
+        """Take a step, for which each rank is sent only its own part of the batch."""
+        return self._call_each(
+            Learner.learn_share, [(share, step) for share in self.learner.shares(groups)], {}
+        )
 
     def finish(self) -> None:
         """Tell the followers that the run is complete. They idle until stopped, so their exit is not a failure."""
@@ -69,10 +93,22 @@ class RankGroup:
             follower.send(None)
 
 
-def start_first_rank(settings: Settings, source: Pretrained, heartbeat: Heartbeat) -> RankGroup:
+class JoinedRanks(_Callers[Ranks]):
+    """The ranks before they have a model."""
+
+    def load(self, spec: RunSpec, layout: Plan, source: Pretrained) -> RankGroup:
+        return RankGroup(self.call(_learner, spec, layout, source), self._followers)
+
+
+def _learner(ranks: Ranks, spec: RunSpec, layout: Plan, source: Pretrained) -> Learner:
+    return Learner(spec, layout, source, ranks)
+
+
+def join_ranks(settings: Settings, heartbeat: Heartbeat) -> JoinedRanks:
+    """On the first rank, wait for the others and form PyTorch's process group with them."""
     ranks = Ranks.of(settings.plan, 0)
     if not ranks.sharded:
-        return RankGroup(Learner(settings.spec, settings.plan, source, ranks))
+        return JoinedRanks(ranks)
     followers = _accept_followers(settings, heartbeat)
     listener = listen(settings.host)
     port = listener.getsockname()[1]
@@ -81,34 +117,42 @@ def start_first_rank(settings: Settings, source: Pretrained, heartbeat: Heartbea
     )
     with _waiting_if_a_rank_died(True):
         for follower in followers:
-            follower.send((settings.host, port, source))
-        return RankGroup(_join(settings, source, ranks, store), followers)
+            follower.send((settings.host, port))
+        _join(ranks, store)
+    return JoinedRanks(ranks, followers)
 
 
 def follow_first_rank(settings: Settings, rank: int, rollout: RolloutClient) -> NoReturn:
-    leader = _find_leader(settings, rank, rollout)
+    leader, ranks = _find_leader(settings, rank, rollout), Ranks.of(settings.plan, rank)
     calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
     _watch(leader, calls.put, "the trainer's first rank has ended")
-    host, port, source = calls.get()
+    host, port = calls.get()
     with _waiting_if_a_rank_died(True):
-        learner = _join(
-            settings, source, Ranks.of(settings.plan, rank), dist.TCPStore(host, port, timeout=TIMEOUT)
-        )
-        stop_on_sigterm(lambda: leader.send("stop"))
-        for method, arguments, named in iter(calls.get, None):
-            # After a stop, the follower stays in the loop, because the first rank will still ask for a checkpoint.
-            with contextlib.suppress(Stopped):
-                if isinstance(result := method(learner, *arguments, **named), Future):
-                    result.add_done_callback(_leave_if_failed)
+        _join(ranks, dist.TCPStore(host, port, timeout=TIMEOUT))
+        repeat_calls(ranks, calls.get, lambda: stop_on_sigterm(lambda: leader.send("stop")))
     signal.signal(signal.SIGTERM, lambda *_: leave(Exit.STOPPED))
     while True:
         time.sleep(1)
 
 
-def _join(settings: Settings, source: Pretrained, ranks: Ranks, store: dist.Store) -> Learner:
-    backend = "cpu:gloo,cuda:nccl" if settings.plan.trainer_gpus else "gloo"
+def repeat_calls(ranks: Ranks, receive: Callable[[], Any], when_loaded: Callable[[], None]) -> None:
+    """Make the first rank's calls until it finishes: first those of `JoinedRanks`, and then those of `RankGroup`."""
+    subject: Ranks | Learner = ranks
+    for method, arguments, named in iter(receive, None):
+        # After a stop, the follower stays in the loop, because the first rank will still ask for a checkpoint.
+        with contextlib.suppress(Stopped):
+            result = method(subject, *arguments, **named)
+            if isinstance(result, Learner):
+                subject = result
+                when_loaded()
+            elif isinstance(result, Future):
+                result.add_done_callback(_leave_if_failed)
+            del result  # It may be a gathered tensor, which must not stay on the GPU.
+
+
+def _join(ranks: Ranks, store: dist.Store) -> None:
+    backend = "cpu:gloo,cuda:nccl" if ranks.device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.count, timeout=TIMEOUT)
-    return Learner(settings.spec, settings.plan, source, ranks)
 
 
 def _accept_followers(settings: Settings, heartbeat: Heartbeat) -> list[Connection]:
@@ -124,7 +168,7 @@ def _accept_followers(settings: Settings, heartbeat: Heartbeat) -> list[Connecti
                 followers[rank := follower.recv()] = follower
                 _watch(follower, lambda _: stop_requested.set(), f"the trainer's rank {rank} has ended")
     heartbeat.announce(None)
-    return list(followers.values())
+    return [followers[rank] for rank in sorted(followers)]
 
 
 def _find_leader(settings: Settings, rank: int, rollout: RolloutClient) -> Connection:

@@ -1,23 +1,49 @@
-"""Writes and reads one rank's part of a checkpoint: its rows of the master weights and Adam's moments, in fp32."""
+"""Writes a shard of a checkpoint, which has one rank's rows of the optimizer's state, from a copy on the host.
 
-import contextlib
+Each part of the state is in `PART.SHARD.safetensors`, and goes on in `PART.SHARD.N.safetensors` if it is large. A
+moment that is quantized is stored as it is, with its scales and levels.
+
+`torch.distributed.checkpoint` is not used. It keeps no checksums, it cannot cut quantized moments anew for another
+number of ranks, and its metadata is a pickle, through which a checkpoint from elsewhere could run code.
+"""
+
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from grpo.models.ranks import Ranks
 from grpo.outputs.files import flush, write_atomically
 from grpo.plumbing.errors import FatalError
+from grpo.plumbing.progress import note_progress
 from grpo.trainer.learning.optimizer import PARTS, Optimizer
 
 Copy = dict[str, dict[str, Tensor]]
+"""For each part of the state, this has its tensors under the names that they have in a checkpoint."""
+
+ALIGNMENT = 64
+FILE_BYTES = 2**31
+"""A file takes no further tensor once it has this size, so that a long write shows its progress."""
+
+
+def host_buffers(optimizer: Optimizer) -> tuple[Tensor, Copy]:
+    """Allocate one block of memory, and return it with a view of it for each of the state's tensors."""
+    live = _live(optimizer)
+    sizes = [each.nbytes + -each.nbytes % ALIGNMENT for part in live.values() for each in part.values()]
+    block = torch.zeros(sum(sizes), dtype=torch.uint8)
+    pieces = iter(block.split(sizes))
+    return block, {
+        part: {
+            key: next(pieces)[: each.nbytes].view(each.dtype).view(each.shape)
+            for key, each in tensors.items()
+        }
+        for part, tensors in live.items()
+    }
 
 
 def pinned_buffers(optimizer: Optimizer) -> Copy:
@@ -25,16 +51,9 @@ def pinned_buffers(optimizer: Optimizer) -> Copy:
 
     PyTorch's own pinned allocator is not used, because it rounds each size up to a power of two.
     """
-    masters = optimizer.masters
-    sizes = [each.numel() for each in masters.values()]
-    buffer = torch.zeros(len(PARTS), sum(sizes))
-    torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(buffer.data_ptr(), buffer.nbytes, 0))
-    return {
-        part: {
-            name: piece.view_as(masters[name]) for name, piece in zip(masters, row.split(sizes), strict=True)
-        }
-        for part, row in zip(PARTS, buffer, strict=True)
-    }
+    block, views = host_buffers(optimizer)
+    torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(block.data_ptr(), block.nbytes, 0))
+    return views
 
 
 def copier(optimizer: Optimizer, pinned: Future[Copy] | None) -> Callable[[], Copy]:
@@ -42,44 +61,66 @@ def copier(optimizer: Optimizer, pinned: Future[Copy] | None) -> Callable[[], Co
 
     On a GPU the copy has a stream of its own, so it runs alongside the next step.
     """
+    live = _live(optimizer)
+
+    def copy_to(buffers: Copy) -> Copy:
+        for part, tensors in buffers.items():
+            for key, tensor in tensors.items():
+                tensor.copy_(live[part][key], non_blocking=True)
+        return buffers
+
     if pinned is None:
-        return lambda: {
-            part: {name: optimizer.read(part, name).to("cpu", copy=True) for name in optimizer.masters}
-            for part in PARTS
-        }
+        return lambda: copy_to(host_buffers(optimizer)[1])
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
 
-    def copy() -> Copy:
+    def copy_alongside() -> Copy:
         with torch.cuda.stream(stream):
-            for part, tensors in pinned.result().items():
-                for name, tensor in tensors.items():
-                    tensor.copy_(optimizer.read(part, name), non_blocking=True)
+            copy = copy_to(pinned.result())
         stream.synchronize()
-        return dict(pinned.result())
+        return dict(copy)
 
-    return copy
-
-
-def manifest(folder: Path, rank: int) -> Path:
-    """Return the path of the file that lists a rank's files and their checksums. That file is written last."""
-    return folder / f"files.{rank}.json"
+    return copy_alongside
 
 
-def write(copy: Copy, folder: Path, rank: int) -> None:
-    """Write one rank's files, removing each part from `copy` once it is written."""
+def _live(optimizer: Optimizer) -> Copy:
+    return {
+        part: {key: each for name in optimizer.masters for key, each in optimizer.stored(part, name).items()}
+        for part in PARTS
+    }
+
+
+def manifest(folder: Path, shard: int) -> Path:
+    """Return the path of the file that lists a shard's files and their checksums. That file is written last."""
+    return folder / f"files.{shard}.json"
+
+
+def write(copy: Copy, folder: Path, shard: int) -> None:
+    """Write one shard's files, removing each part from `copy` once it is written."""
     checksums = {}
     try:
         for part in PARTS:
-            file = folder / f"{part}.{rank}.safetensors"
-            save_file(copy.pop(part), file)
-            flush(file)
-            checksums[file.name] = checksum(file)
-        write_atomically(manifest(folder, rank), json.dumps(checksums))
+            for number, tensors in enumerate(_in_files(copy.pop(part))):
+                file = folder / f"{part}.{shard}{f'.{number}' if number else ''}.safetensors"
+                save_file(tensors, file)
+                flush(file)
+                checksums[file.name] = checksum(file)
+        write_atomically(manifest(folder, shard), json.dumps(checksums))
     except (OSError, SafetensorError) as error:
         raise FatalError(
             f"cannot write a checkpoint to {folder.parent}; earlier ones are kept: {error}"
         ) from None
+
+
+def _in_files(tensors: dict[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+    file: dict[str, Tensor] = {}
+    size = 0
+    for key, tensor in tensors.items():
+        if size >= FILE_BYTES:
+            yield file
+            file, size = {}, 0
+        file[key], size = tensor, size + tensor.nbytes
+    yield file
 
 
 def checksum(file: Path) -> int:
@@ -87,38 +128,5 @@ def checksum(file: Path) -> int:
     with file.open("rb") as stream:
         while block := stream.read(2**24):
             total = zlib.crc32(block, total)
+            note_progress()
     return total
-
-
-def read(folder: Path, optimizer: Optimizer, ranks: Ranks, weights_only: bool) -> None:
-    """Load this rank's rows from a checkpoint, which any number of ranks may have written."""
-    state = json.loads((folder / "state.json").read_bytes())
-    parts = PARTS[:1] if weights_only else PARTS
-    with contextlib.ExitStack() as stack:
-        files = {
-            part: [
-                stack.enter_context(safe_open(folder / f"{part}.{rank}.safetensors", "pt"))
-                for rank in range(state["ranks"])
-            ]
-            for part in parts
-        }
-        if strange := set(files["weights"][0].keys()) ^ set(optimizer.masters):
-            raise FatalError(
-                f"{folder} is of another model or adapter: only one of the two has {min(strange)}"
-            )
-
-        def rows(part: str, name: str) -> Tensor:
-            pieces = [file.get_slice(name) for file in files[part]]
-            sizes = [piece.get_shape()[0] for piece in pieces]
-            start, end = ranks.own_rows(sum(sizes))
-            found = []
-            for piece, size in zip(pieces, sizes, strict=True):
-                if max(start, 0) < min(end, size):
-                    found.append(piece[max(start, 0) : min(end, size)])
-                start, end = start - size, end - size
-            own = torch.cat(found) if found else torch.empty(0, *pieces[0].get_shape()[1:])
-            if own.shape != optimizer.masters[name].shape:
-                raise FatalError(f"{folder} is of another model or adapter: {name} has another shape")
-            return own
-
-        optimizer.load(rows, parts, 0 if weights_only else state["updates"])

@@ -7,18 +7,22 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from grpo.models.ranks import Ranks
 from grpo.outputs.files import require_format, write_atomically
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError
 from grpo.plumbing.waiting import Deadline, in_thread
 from grpo.spec import RunSpec
-from grpo.trainer.learning import shards
+from grpo.trainer.learning import restoring, shards
 from grpo.trainer.learning.learner import Learner
-from grpo.trainer.learning.rank_group import RankGroup
+from grpo.trainer.learning.rank_group import JoinedRanks, RankGroup
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has a single file for each part of a shard, and only fp32 moments. The same code reads both."""
+
+DAMAGE = (AttributeError, KeyError, OSError, TypeError, ValueError)
 
 log = logging.getLogger(__name__)
 
@@ -29,26 +33,42 @@ class State(BaseModel):
     format: int = FORMAT
     step: int = 0
     updates: int = 0
-    ranks: int = 1
+    ranks: int = Field(1, ge=1)
+    """The number of shards, which is that of the ranks over which one copy of the model was sharded."""
     journal_sizes: dict[str, int] = {}
 
 
-def verify(folder: Path) -> State:
+def verify(folder: Path, joined: JoinedRanks) -> State:
     """Return a checkpoint's state, or raise a `ValueError` that says what is damaged."""
     try:
         stored = json.loads((folder / "state.json").read_bytes())
         require_format(stored, FORMAT, folder)
         state = State.model_validate({name: stored[name] for name in State.model_fields})
-        for rank in range(state.ranks):
-            for name, expected in json.loads(shards.manifest(folder, rank).read_bytes()).items():
-                if shards.checksum(folder / name) != expected:
-                    raise ValueError(f"{name} has the wrong checksum")
-    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
-        raise ValueError(f"{folder} is not a whole checkpoint: {str(error).splitlines()[0]}") from None
+    except DAMAGE as error:
+        fault: str | None = _first_line(error)
+    else:
+        fault = joined.call(_first_fault, folder, state.ranks)
+    if fault:
+        raise ValueError(f"{folder} is not a whole checkpoint: {fault}")
     return state
 
 
-def newest_intact(outputs: Outputs) -> State:
+def _first_fault(ranks: Ranks, folder: Path, count: int) -> str | None:
+    """Verify this rank's share of the `count` shards, and return the first fault that any rank found."""
+    fault = None
+    try:
+        for shard in range(ranks.rank, count, ranks.count):
+            restoring.verify(folder, shard)
+    except DAMAGE as error:
+        fault = _first_line(error)
+    return ranks.first(fault)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+def newest_intact(outputs: Outputs, joined: JoinedRanks) -> State:
     """Return the state of the newest intact checkpoint, and set aside any newer ones that are damaged.
 
     If there is no checkpoint, this returns the state before the first step.
@@ -56,7 +76,7 @@ def newest_intact(outputs: Outputs) -> State:
     damaged: dict[Path, str] = {}
     for folder in map(outputs.checkpoint, reversed(outputs.checkpoint_steps())):
         try:
-            state = verify(folder)
+            state = verify(folder, joined)
         except ValueError as error:
             damaged[folder] = str(error)
             continue
