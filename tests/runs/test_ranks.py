@@ -17,7 +17,8 @@ def weights(run):
 def test_two_ranks_train_as_one_does_and_each_resumes_the_others_checkpoint(start, model, tmp_path):
     def experiment(steps, nodes, **changes):
         training = {"steps": steps, "nodes": nodes, "learningRate": 1e-3, "microBatchTokens": 64}
-        changes["algorithm"] = {"importanceCorrection": "none"}  # keeps the sampler's rounding out
+        # Without a correction, the sampler's rounding stays out. The reference is the scorer's beside one rank.
+        changes["algorithm"] = {"importanceCorrection": "none", "klCoef": 0.1}
         return document(
             model,
             environment={"evalDataset": None},
@@ -31,10 +32,11 @@ def test_two_ranks_train_as_one_does_and_each_resumes_the_others_checkpoint(star
 
     two = start(experiment(4, nodes=2, inference={"replicas": 2}), name="mixed").succeeds()
     assert "Resuming after step 2" in two.printed and "serving" in two.log("inference-1")
+    assert two.log("scorer") == one.log("scorer")  # The log is the copied one, since no scorer has started.
     assert two.rows("samples") == one.rows("samples")
     for ours, theirs in zip(two.rows("metrics"), one.rows("metrics"), strict=True):
-        assert (ours["loss"], ours["grad_norm"]) == pytest.approx(
-            (theirs["loss"], theirs["grad_norm"]), abs=1e-5
+        assert (ours["loss"], ours["grad_norm"], ours["kl"]) == pytest.approx(
+            (theirs["loss"], theirs["grad_norm"], theirs["kl"]), abs=1e-5
         )
     torch.testing.assert_close(weights(two), weights(one), rtol=0, atol=1e-5)
     sharded = weights(two)
