@@ -86,6 +86,7 @@ def test_a_model_is_the_one_that_transformers_loads_whole_or_by_rows(tmp_path, k
             for each in (load(tmp_path, dtype), text_model.load(source, dtype))
         )
         torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+        assert {each.dtype for each in actual.values() if each.requires_grad} == {dtype}
 
     config = text_model.stored_config(source)
     stored = text_model.load_stored(source, config, torch.float32)

@@ -35,6 +35,10 @@ def load_stored(source: Pretrained, config: Any, dtype: torch.dtype | str, **opt
     for name in sorted(report["missing_keys"]):
         if not wrapped or stored.get_submodule(name.rpartition(".")[0]) in used:
             raise lacking(source, name)
+    if quantization(config) and dtype in (torch.float32, "float32"):
+        # transformers 5.17 leaves the tensors that were not quantized in the dtype of the files.
+        for parameter in stored.parameters():
+            parameter.data = parameter.data.float()
     return stored
 
 
