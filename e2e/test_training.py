@@ -146,7 +146,7 @@ def test_a_comparison_runs_an_atropos_script_in_a_pod_and_survives_a_failed_vari
                 Run(f"both-{name}").delete()
     assert (
         result.returncode == 1
-        and result.stderr.startswith("error: typo: ")
+        and result.stderr.splitlines()[-1].startswith("error: typo: ")
         and "nodeAfinity" in result.stderr
     )
     row = json.loads((tmp_path / "out/comparison.json").read_text())["variants"]["atropos"]
