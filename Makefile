@@ -6,7 +6,7 @@ SEED ?= 0
 BIN := .venv/bin
 TRAINER := .venv/.trainer-installed
 DEV := .venv/.dev-installed
-GENERATED := docs/reference.md crds charts/grpo-operator/files
+GENERATED := docs/reference.md schemas crds charts/grpo-operator/files
 
 .PHONY: quickstart test test-slow chaos lint format generate check-generated check-install
 
@@ -36,6 +36,7 @@ format: $(DEV)
 
 generate: $(DEV) generate-cluster
 	$(BIN)/python -m grpo.spec.schema.reference docs/reference.md
+	$(BIN)/python -m grpo.spec.schema.editors schemas/grporun.schema.json
 
 check-generated: generate
 	git diff --exit-code --stat -- $(GENERATED)

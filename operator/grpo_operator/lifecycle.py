@@ -42,7 +42,9 @@ class Decision:
 def decide(seen: Observation) -> Decision:
     decision = Decision(seen.status.model_copy(deep=True))
     _handle_evictions(seen, decision)
-    if seen.status.finished:
+    if has_changes_to_accept(seen.policy, seen.status):
+        _change_course(seen, decision)
+    elif seen.status.finished:
         _wind_down(seen, decision)
     elif seen.policy.suspend:
         _suspend(seen, decision)
@@ -60,6 +62,26 @@ def _handle_evictions(seen: Observation, decision: Decision) -> None:
             failures.record(decision.status, pod, [], seen.policy.backoff_limit, seen.now)
         elif _is_due(seen, decision, overdue):
             decision.force_delete.append(pod)
+
+
+def has_changes_to_accept(policy: Lifecycle, status: RunStatus) -> bool:
+    return policy.accept_changes not in (None, status.accepted_changes)
+
+
+def _change_course(seen: Observation, decision: Decision) -> None:
+    """Removes every pod before any new one starts, so that no group from the old spec reaches the new trainer."""
+    status = decision.status
+    decision.delete = seen.pods
+    status.start_time = status.completion_time = status.alarms = status.eval_after = None
+    status.failures, status.restarts_since_checkpoint = [], 0
+    if seen.pods:
+        set_state(
+            status, "Restarting", Cause("PodsStopping", "stopping the pods, to resume with the changes")
+        )
+    else:
+        status.accepted_changes = seen.policy.accept_changes
+        set_state(status, "Pending", Cause("Starting", "resuming with the changes"))
+        decision.wake_at.append(seen.now)
 
 
 def _wind_down(seen: Observation, decision: Decision) -> None:
@@ -91,7 +113,9 @@ def _run(seen: Observation, decision: Decision) -> None:
     current = [pod for pod in seen.pods if _is_current(pod, wanted.get(name_of(pod)))]
     if trainer := next(filter(pod_state.has_completed_the_run, current), None):
         add_figures(status, pod_state.last_line(trainer))
-        finish(status, "Complete", Cause("Complete", f"trained {status.step} steps"), seen.now)
+        trained = pod_state.role_of(trainer) == Role.TRAINER
+        done = f"trained {status.step} steps" if trained else f"evaluated {status.step} rows"
+        finish(status, "Complete", Cause("Complete", done), seen.now)
         return
 
     current = [pod for pod in current if not is_deleting(pod)]

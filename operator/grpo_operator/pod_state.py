@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from grpo.spec.plan import Exit, Role
+from grpo.spec.plan import LEADING_ROLES, Exit, Role
 from grpo_operator.names import CONTAINER, ROLE_LABEL
 from grpo_operator.objects import Object, name_of
 
@@ -37,7 +37,7 @@ def is_ready(pod: Object) -> bool:
 
 
 def has_completed_the_run(pod: Object) -> bool:
-    return role_of(pod) == Role.TRAINER and _container(pod, "terminated").get("exitCode") == Exit.DONE
+    return role_of(pod) in LEADING_ROLES and _container(pod, "terminated").get("exitCode") == Exit.DONE
 
 
 def last_line(pod: Object) -> str:
@@ -77,7 +77,9 @@ def why_it_exited(pod: Object) -> Cause:
     if ending.get("reason") in ("ContainerStatusUnknown", "Unknown"):
         return Cause("Disrupted", f"{name}: its node lost the container")
     if ending.get("reason") == "OOMKilled":
-        return Cause("OutOfMemory", f"{name} ran out of memory; raise spec.pods.{role_of(pod)}.resources")
+        return Cause(
+            "OutOfMemory", f"{name} ran out of memory; raise spec.pods.{Role(role_of(pod)).section}.resources"
+        )
     if ending.get("exitCode") == Exit.STOPPED:
         return Cause(
             "Crashed", f"{name} was told to stop, as happens when its startup or liveness probe fails"

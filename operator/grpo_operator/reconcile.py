@@ -14,7 +14,7 @@ from grpo.spec.status import Outputs, RunStatus
 from grpo_operator import gauges, kueue, lost_nodes, manifests, pod_state, progress
 from grpo_operator.api import Api, ApiError, Ref
 from grpo_operator.children import Children, NameConflict, Token
-from grpo_operator.lifecycle import Decision, Observation, decide
+from grpo_operator.lifecycle import Decision, Observation, decide, has_changes_to_accept
 from grpo_operator.manifests.claims import claims, outputs_claim, outputs_folder
 from grpo_operator.manifests.overrides import pod_settings
 from grpo_operator.manifests.run import Run
@@ -56,7 +56,8 @@ class Reconciler:
         pods = [pod for pod in pods if metadata["uid"] in owners_of(pod)]
         stored = RunStatus.model_validate(resource.get("status", {}))
         policy = _policy(resource)
-        active = not (stored.finished or policy.suspend)
+        changing = has_changes_to_accept(policy, stored)
+        active = not (stored.finished or policy.suspend or changing)
         settings = self._settings
         if stored.images and (stored.start_time or not active):
             settings = settings.model_copy(update={"images": stored.images})
@@ -68,7 +69,8 @@ class Reconciler:
                 token = await self._children.token(run)
                 wanted = manifests.pods(run, token.id)
                 lost_nodes.match_group(wanted, pods)
-            await self._settle_fixtures(run, active, stored.finished and all(map(pod_state.has_ended, pods)))
+            over = stored.finished and not changing and all(map(pod_state.has_ended, pods))
+            await self._settle_fixtures(run, active, over)
         except (SpecError, NameConflict, ApiError) as error:
             obstacle = _obstacle(error)
 
@@ -83,7 +85,7 @@ class Reconciler:
         for pod in decision.force_delete:
             await self._api.delete(Ref.of(pod), force=True, uid=pod["metadata"]["uid"])
         if run and obstacle is None:
-            if active or stored.outputs:
+            if active or stored.outputs or run.spec.bundle:
                 status.images, status.outputs = settings.images, _outputs(run)
             obstacle = await self._settle_pods(run, decision, pods, wanted or [])
 
@@ -117,6 +119,8 @@ class Reconciler:
             # This claim's owner follows `storage.retain`, which can change at any time.
             if name_of(claim) == run.names.outputs:
                 await self._children.ensure(run, claim, create=False)
+            elif name_of(claim) == run.names.ledger and run.spec.bundle and run.spec.suspend and not over:
+                await self._children.ensure(run, claim)  # `grpo submit` puts the run's files there.
         if over:
             await self._children.prune(run, [])
 

@@ -44,7 +44,7 @@ def add_figures(status: RunStatus, report: str | bytes) -> None:
     if figures.phase == "starting" and status.step is not None:
         return  # A restarted rollout API knows nothing yet, so the stored figures are kept.
     for name, value in figures:
-        digits = 0 if name == "tokens_per_second" else 4
+        digits = 0 if name in ("tokens_per_second", "seconds_left") else 4
         if value is not None:
             setattr(status, name, round(value, digits) if isinstance(value, float) else value)
 

@@ -1,5 +1,6 @@
 """Runs one role as this process, and tells the launcher how it ended."""
 
+import dataclasses
 import errno
 import importlib
 import logging
@@ -11,8 +12,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from grpo.clients.archives import Archives
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.rollout import RolloutClient
+from grpo.data import cache
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError, RunError, describe
 from grpo.plumbing.exits import leave
@@ -22,9 +25,9 @@ from grpo.plumbing.progress import follow_traffic
 from grpo.plumbing.serving import new_app, serve_in_background
 from grpo.plumbing.settings import Settings, own_rank, read_settings, variable
 from grpo.plumbing.telemetry import identify, idleness
-from grpo.plumbing.waiting import Stopped
+from grpo.plumbing.waiting import Deadline, Stopped
 from grpo.spec import SpecError
-from grpo.spec.plan import Exit, Role, Variable
+from grpo.spec.plan import LEADING_ROLES, Exit, Role, Variable
 
 MODULES = {
     Role.ROLLOUT: "grpo.rollout_role",
@@ -32,6 +35,7 @@ MODULES = {
     Role.INFERENCE: "grpo.inference.replica",
     Role.TRAINER: "grpo.trainer.role",
     Role.SCORER: "grpo.scorer.server",
+    Role.EVALUATOR: "grpo.evaluator.role",
 }
 DISK_FAULTS = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "the disk is full; make room"),
@@ -51,7 +55,7 @@ def run_role(role: Role) -> NoReturn:
     # A container's first process gets no default action for a signal.
     signal.signal(signal.SIGTERM, lambda *_: leave(Exit.STOPPED))
     try:
-        if role == Role.TRAINER and Variable.HOST in os.environ:
+        if role in LEADING_ROLES and Variable.HOST in os.environ:
             _keep_log(Outputs(Path(variable(Variable.OUTPUT))).logs / f"{name}.log")
         settings = read_settings()
         if settings.spec.tracking.logs == "json":
@@ -82,7 +86,7 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if role == Role.ROLLOUT:
         return _main_of(role)(settings)
-    if role == Role.ENV or (role == Role.TRAINER and rank % max(settings.plan.trainer_gpus, 1) == 0):
+    if role == Role.ENV or (role in LEADING_ROLES and rank % max(settings.plan.trainer_gpus, 1) == 0):
         listener = settings.listen(role)
         log.info("metrics are at %s/metrics", settings.url(listener.getsockname()[1]))
         serve_in_background(new_app(role), listener)
@@ -90,7 +94,25 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
     heartbeat = Heartbeat(rollout, role, settings.spec.watchdog.silence_seconds, rank)
     heartbeat.start()
     follow_traffic(with_children=role == Role.INFERENCE)
-    return _main_of(role)(settings, rollout, heartbeat)
+    return _main_of(role)(_with_bundle(settings, role), rollout, heartbeat)
+
+
+def _with_bundle(settings: Settings, role: Role) -> Settings:
+    """In a pod, fetches the files that `grpo submit` uploads, and makes relative paths start from them."""
+    spec = settings.spec
+    models = (spec.model.name, spec.training.start_from or "", *spec.reward_models)
+    needs_it = role == Role.ENV or any(name.startswith("./") for name in models)
+    if not (spec.bundle and needs_it and Variable.HOST in os.environ):
+        return settings
+    name, archives = f"files-{spec.bundle.sha256}", Archives(settings.rollout_url, settings.token)
+
+    def fetch(folder: Path) -> None:
+        log.info("fetching the run's files, once `grpo submit` has uploaded them")
+        deadline = Deadline("the run's files; submit the run again to upload them")
+        while not archives.fetch(name, folder):
+            deadline.check(pause=1)
+
+    return dataclasses.replace(settings, base=cache.entry(settings.state, "bundle", fetch))
 
 
 def _main_of(role: Role) -> Callable[..., str | None]:

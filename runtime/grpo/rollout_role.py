@@ -9,11 +9,12 @@ from fastapi import FastAPI
 from starlette.routing import Mount
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from grpo.clients.archives import PREFIX as ARCHIVES
 from grpo.clients.atropos import PREFIX, key_of
 from grpo.plumbing.bodies import BodyLimit
 from grpo.plumbing.serving import refusal, serve
 from grpo.plumbing.settings import Settings
-from grpo.rollout import server
+from grpo.rollout import archives, server
 from grpo.rollout.coordinator import Coordinator
 
 ATROPOS_BODY_BYTES = 2**26
@@ -44,7 +45,14 @@ def create_app(settings: Settings, coordinator: Coordinator) -> ASGIApp:
         for index, environment in enumerate(settings.spec.environments)
         if environment.atropos
     }
-    return with_atropos_apis(server.create_app(coordinator, settings.spec, settings.token), apis)
+    api = server.create_app(coordinator, settings.spec, settings.token)
+    store = archives.create_app(settings.state, settings.token)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        """Archives are apart from the API, whose requests are read into memory whole."""
+        await (store if scope["path"].startswith(f"{ARCHIVES}/") else api)(scope, receive, send)
+
+    return with_atropos_apis(app, apis)
 
 
 def _atropos_api(settings: Settings, index: int, coordinator: Coordinator) -> FastAPI:

@@ -8,6 +8,7 @@ import pytest
 import yaml
 from operator_.fake_cluster import resource
 
+from grpo.cluster.kubectl import Kubectl
 from grpo.cluster.submit import sized
 from grpo.spec import parse_run
 from grpo.spec.pods import Pods
@@ -32,13 +33,14 @@ def gib(quantity):
 
 
 @pytest.fixture
-def submitted(tmp_path):
+def submitted(monkeypatch, tmp_path):
     """Returns what `submit` would apply to a cluster that has the `live` run."""
     (tmp_path / "config.json").write_text(json.dumps(LLAMA_8B))
 
     def submitted(live=None, **spec):
         run = parse_run(resource(model={"name": str(tmp_path)}, **spec))
-        return sized(run, tmp_path, submitted.warnings.append, lambda *_: json.dumps(live) if live else "")
+        monkeypatch.setattr(Kubectl, "__call__", lambda *_: json.dumps(live) if live else "")
+        return sized(run, tmp_path, submitted.warnings.append, Kubectl()).document
 
     submitted.warnings = []
     return submitted

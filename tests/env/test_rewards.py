@@ -207,6 +207,7 @@ def test_rewards_and_the_reference_are_computed_at_the_same_time(maker, meeting)
 
 
 def test_declared_packages_are_installed_for_rewards_alone(maker, tmp_path, monkeypatch):
+    monkeypatch.setattr("grpo.data.cache.root", lambda: tmp_path / "cache")
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     with zipfile.ZipFile(tmp_path / "grader-1.0-py3-none-any.whl", "w") as wheel:
@@ -223,7 +224,12 @@ def test_declared_packages_are_installed_for_rewards_alone(maker, tmp_path, monk
         5,
         5,
     ]
-    assert {each.name for each in (tmp_path / "packages").iterdir()} == {"grader.py", "grader-1.0.dist-info"}
+    [site] = tmp_path.glob("cache/*/site")
+    assert {each.name for each in site.glob("[!_]*")} == {"grader.py", "grader-1.0.dist-info"}
+    (tmp_path / "grader-1.0-py3-none-any.whl").unlink()  # They are kept, and so not looked for again.
+    assert (
+        maker("", {"rewards": [{"function": "grader:grade"}]}, env={"packages": ["grader"]}).rewards()[0] == 5
+    )
     with pytest.raises(SpecError, match=r"^spec\.env\.packages: .*grader==2"):
         maker(env={"packages": ["grader==2"]})
 

@@ -12,6 +12,7 @@ import pytest
 import scripted_model
 import tiny_model
 import torch
+import yaml
 from harness import ROOT, all_end, document, is_alive, merged, until
 from scripted_model import END, OTHER_END
 
@@ -222,6 +223,19 @@ def test_a_sync_fits_beside_a_cache_that_vllm_sized_itself(start_on_gpu, monkeyp
     used = max(row["gpu_memory_bytes"] for row in run.rows("metrics"))
     print(f"{used / 2**30:.1f} of {total / 2**30:.1f} GiB were in use")
     assert used > 0.9 * total and all(row["changed_tensors"] is not None for row in run.rows("metrics"))
+
+
+def test_vllm_evaluates_a_checkpoint_and_a_models_folder_as_the_run_did(start_on_gpu, start, tmp_path):
+    changes = {"training": {"steps": 10, "learningRate": 1e-3}, "evaluation": {"temperature": 0}}
+    run = start_on_gpu("llama", True, changes, "run").succeeds()
+    resource, summary = yaml.safe_load((run.output.parent / "run.yaml").read_text()), run.summary()
+    evaluations = [
+        start(resource, "--model", run.output / model, command="eval", name=model[0])
+        for model in ("checkpoints/step_10", "final_model")
+    ]
+    assert summary["eval_after"] > summary["eval_before"] + 0.3
+    for each in evaluations:
+        assert each.succeeds().rows("eval")[0]["reward"] == pytest.approx(summary["eval_after"], abs=0.05)
 
 
 def test_a_stock_server_passes_and_gets_its_weights_back(start, tmp_path):

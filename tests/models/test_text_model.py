@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from grpo.models.pretrained import Pretrained
 from grpo.models.tokenizer import trainable_config
+from grpo.outputs.checkpoint import Origin
 from grpo.outputs.folder import Outputs
 from grpo.spec import SpecError
 from grpo.trainer.learning.rank_group import RankGroup
@@ -32,7 +33,7 @@ def test_a_wrappers_text_model_is_trained_and_saved_as_a_plain_one(tmp_path, tie
     assert learner.exported.aliases == ({"lm_head.weight": "model.embed_tokens.weight"} if tied else {})
     assert learner.learn([harness.group()], 1)["grad_norm"] > 0
 
-    save_model(outputs, outputs.final_model, RankGroup(learner), Pretrained(str(folder), None), {})
+    save_model(outputs, outputs.final_model, RankGroup(learner), Origin(model=str(folder), dtype="float32"))
     saved = AutoModelForCausalLM.from_pretrained(outputs.final_model)
     torch.testing.assert_close(plain.logprobs(saved, episodes), learner.logprobs(episodes))
 

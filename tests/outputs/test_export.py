@@ -9,10 +9,11 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from grpo.models.pretrained import Pretrained
+from grpo.models.trained import model_files
+from grpo.outputs.checkpoint import Origin
 from grpo.outputs.folder import Outputs
 from grpo.trainer.learning.rank_group import RankGroup
-from grpo.trainer.saving import export, model_files
+from grpo.trainer.saving import export
 
 
 @pytest.mark.parametrize(("model_type", "changes"), [("llama", {}), ("mixtral", {"num_local_experts": 3})])
@@ -22,7 +23,9 @@ def test_an_export_is_what_save_pretrained_writes(tmp_path, monkeypatch, model_t
     folder, outputs = tiny_model.save(tmp_path / "model", model_type, **changes), Outputs(tmp_path)
     learner = plain.learner(folder, harness.spec())
     learner.learn([harness.group()], 1)
-    export.save_model(outputs, outputs.final_model, RankGroup(learner), Pretrained(str(folder), None), {})
+    export.save_model(
+        outputs, outputs.final_model, RankGroup(learner), Origin(model=str(folder), dtype="float32")
+    )
     learner.policy.model.save_pretrained(expected := tmp_path / "expected")
 
     files = list(outputs.final_model.glob("*.safetensors"))

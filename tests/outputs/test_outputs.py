@@ -5,15 +5,16 @@ import tiny_model
 import torch
 from harness import group, inputs, jsonl
 
-from grpo.cli import display
+from grpo.api import display
 from grpo.models.ranks import Ranks
-from grpo.outputs.folder import METRICS, Outputs, Record
+from grpo.outputs.folder import METRICS, Outputs
+from grpo.outputs.journal import Journal
+from grpo.outputs.metrics import pass_at
+from grpo.outputs.record import Record
 from grpo.plumbing.errors import FatalError, RunError
 from grpo.spec import SpecError
 from grpo.trainer.learning import shards
 from grpo.trainer.learning.rank_group import JoinedRanks, RankGroup
-from grpo.trainer.reporting.journal import Journal
-from grpo.trainer.reporting.metrics import pass_at
 from grpo.trainer.saving import checkpoints
 
 EVALUATION = harness.spec().evaluation

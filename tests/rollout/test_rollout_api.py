@@ -154,7 +154,7 @@ def test_a_gzip_bomb_is_unpacked_no_further_than_the_limit(url):
 def test_schemathesis_finds_no_server_error_and_no_refusal_that_changes_the_ledger(client, url, ledger):
     schema = schemathesis.openapi.from_url(f"{url}/openapi.json", headers=HEADERS)
     operations = [each.ok() for each in schema.get_all_operations()]
-    assert len(operations) == 19
+    assert len(operations) == 22
     for operation in operations:
 
         @settings(max_examples=12, suppress_health_check=list(HealthCheck))

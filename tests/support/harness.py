@@ -193,3 +193,12 @@ def is_alive(process):
 
 def all_end(processes):
     return until(lambda: not any(map(is_alive, processes)), "every process to end", seconds=30)
+
+
+def stored(folder):
+    """The contents of every file in a folder, to show that a command has changed nothing."""
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def lines(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]

@@ -1,11 +1,14 @@
 """A stand-in for the Hugging Face hub. Each repository is a folder `OWNER/NAME/COMMIT`."""
 
+import base64
 import contextlib
 import hashlib
 import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+TOKEN = "may-write"
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -39,6 +42,30 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.wfile.write(self.do_HEAD())
 
+    def do_POST(self):
+        """Takes a new repository and a commit to it, with each file inside the request."""
+        body, answer = self.rfile.read(int(self.headers["Content-Length"])), {}
+        if self.headers["Authorization"] != f"Bearer {TOKEN}":
+            return self.send_error(401)
+        if self.path == "/api/repos/create":
+            asked = json.loads(body)
+            name = f"{asked['organization']}/{asked['name']}"
+            self.server.created.append(
+                (name, asked.get("visibility", "private" if asked.get("private") else "public"))
+            )
+            answer = {"url": f"{self.server.url}/{name}"}
+        elif "/preupload/" in self.path:
+            usual = {"uploadMode": "regular", "shouldIgnore": False}
+            answer = {"files": [{"path": each["path"], **usual} for each in json.loads(body)["files"]]}
+        elif "/commit/" in self.path:
+            files = [each["value"] for each in map(json.loads, body.splitlines()) if each["key"] == "file"]
+            self.server.uploaded |= {each["path"]: base64.b64decode(each["content"]) for each in files}
+            answer = {"commitUrl": f"{self.server.url}/team/merged/commit/{'2' * 40}", "commitOid": "2" * 40}
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(text := json.dumps(answer).encode())))
+        self.end_headers()
+        self.wfile.write(text)
+
     def log_message(self, *_):
         pass
 
@@ -51,6 +78,7 @@ def serving(root, address="127.0.0.1", **revisions):
     """
     with ThreadingHTTPServer((address, 0), Hub) as server:
         server.root, server.revisions, server.requests, server.busy = root, revisions, [], None
+        server.created, server.uploaded = [], {}
         server.url = f"http://{address}:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server

@@ -13,12 +13,12 @@ from safetensors.torch import load_file
 from grpo.models.loading import Loader
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
+from grpo.outputs import checkpoint
+from grpo.outputs.checkpoint import PARTS, Origin
 from grpo.outputs.folder import Outputs
 from grpo.spec.plan import plan
-from grpo.trainer.learning import restoring
 from grpo.trainer.learning.gathering import weights_of
 from grpo.trainer.learning.learner import Learner
-from grpo.trainer.learning.optimizer import PARTS
 from grpo.trainer.learning.rank_group import JoinedRanks, repeat_calls
 from grpo.trainer.saving import checkpoints, export
 
@@ -95,7 +95,9 @@ class Job:
                 result["saved"] = state_of(group.learner)
                 writer.start(step, {}, lambda: None)
         writer.wait()
-        export.save_model(outputs, outputs.final_model, group, source, {})
+        export.save_model(
+            outputs, outputs.final_model, group, Origin(model=source.name, dtype=plan(spec).dtype)
+        )
         group.finish()
         return result
 
@@ -115,8 +117,8 @@ def state_of(learner):
 
 def do_jobs(rank, pipes, count, device, jobs, large_model=None):
     """Return the first rank's results by job. The others return what they verified and were sent."""
-    results, verified, checksum = {}, [], restoring.checksum
-    restoring.checksum = lambda file: verified.append(file.name) or checksum(file)
+    results, verified, checksum = {}, [], checkpoint.checksum
+    checkpoint.checksum = lambda file: verified.append(file.name) or checksum(file)
     if large_model:
         results["memory"] = memory_of_loading(next(iter(jobs.values())).model, large_model, rank, count)
     for name, job in jobs.items():

@@ -9,7 +9,7 @@ import torch
 from harness import spec
 from stock_server import Stock
 
-from grpo.cli.server import check_server
+from grpo.api.server import check_server
 from grpo.plumbing.errors import RunError
 from grpo.spec import SpecError
 from grpo.sync.transfer import Weights

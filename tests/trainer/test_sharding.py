@@ -12,8 +12,8 @@ from ranks import on_ranks
 from sharded import GROUPS, Job, do_jobs, figures
 
 from grpo.models.ranks import Ranks
+from grpo.outputs.checkpoint import PARTS
 from grpo.spec.plan import Role, plan
-from grpo.trainer.learning.optimizer import PARTS
 
 pytestmark = pytest.mark.xdist_group("sharding")
 

@@ -93,6 +93,12 @@ spec:
                 type: integer
                 description: Deletes the run this long after it finishes, and with it the outputs, unless `storage`
                   keeps them.
+              acceptChanges:
+                maxLength: 256
+                minLength: 1
+                type: string
+                description: Each new text here lets the run resume once although its experiment has changed. `--accept-changes`
+                  sets it to the time. On a cluster it restarts all pods, even those of a finished run.
               storage:
                 properties:
                   size:
@@ -150,8 +156,24 @@ spec:
                     type: string
                     description: An fsspec folder, such as `s3://bucket/run`, that gets a complete run's outputs
                       except for its checkpoints. Credentials come from the trainer's environment.
+                  mergedModel:
+                    description: 'If false, a LoRA run writes only its adapter, and not the whole model with the
+                      adapter merged in. Default: true.'
+                    type: boolean
                 type: object
-                description: Where else the outputs go.
+                description: Which outputs are written, and where else they go.
+              bundle:
+                properties:
+                  sha256:
+                    description: The archive's checksum.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                required:
+                - sha256
+                type: object
+                description: '`grpo submit` sets this when it uploads an archive of the files that do not fit in
+                  `files`.'
               pods:
                 properties:
                   all:
@@ -2183,7 +2205,7 @@ spec:
                     - fieldPath: .annotations
                       message: holds a reserved key
                       rule: '!has(self.annotations) || !self.annotations.exists(key, key.matches(''^(grpo[.]dev|kueue[.]x-k8s[.]io|container[.]apparmor[.]security[.]beta[.]kubernetes[.]io)/''))'
-                    description: For the trainer.
+                    description: For the trainer, and for the evaluator that takes its place in `grpo eval`.
                 type: object
                 description: Images, resources, placement, variables and volumes, for each role.
               queueName:
@@ -2294,6 +2316,28 @@ spec:
                           description: 'What an assistant message at the end of a prompt is: the row''s `answer`,
                             which the model never sees, or a `prefill` that the model continues. Unset, such a prompt
                             is refused.'
+                        passRate:
+                          properties:
+                            file:
+                              description: The `pass_rates.jsonl` that `grpo eval` wrote for these rows.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            min:
+                              description: 'The lowest pass rate that is kept. Default: 0.0.'
+                              maximum: 1
+                              minimum: 0
+                              type: number
+                            max:
+                              description: 'The highest pass rate that is kept. Default: 1.0.'
+                              maximum: 1
+                              minimum: 0
+                              type: number
+                          required:
+                          - file
+                          type: object
+                          description: Keeps only the rows whose pass rate is within a range. An evaluation of the
+                            training rows ignores it.
                       required:
                       - path
                       type: object
@@ -2362,6 +2406,28 @@ spec:
                           description: 'What an assistant message at the end of a prompt is: the row''s `answer`,
                             which the model never sees, or a `prefill` that the model continues. Unset, such a prompt
                             is refused.'
+                        passRate:
+                          properties:
+                            file:
+                              description: The `pass_rates.jsonl` that `grpo eval` wrote for these rows.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            min:
+                              description: 'The lowest pass rate that is kept. Default: 0.0.'
+                              maximum: 1
+                              minimum: 0
+                              type: number
+                            max:
+                              description: 'The highest pass rate that is kept. Default: 1.0.'
+                              maximum: 1
+                              minimum: 0
+                              type: number
+                          required:
+                          - file
+                          type: object
+                          description: Keeps only the rows whose pass rate is within a range. An evaluation of the
+                            training rows ignores it.
                       required:
                       - path
                       type: object
@@ -2564,11 +2630,20 @@ spec:
                 type: array
               files:
                 description: Small text files that travel with the run, by relative path. They may hold 700 KiB
-                  in all.
+                  in all. Each wins over a file of the same path on disk.
                 maxProperties: 256
                 type: object
                 additionalProperties:
                   type: string
+              include:
+                description: Other files, folders and globs that your code reads, of any kind. They are pinned like
+                  the code, and `grpo submit` takes them along.
+                items:
+                  maxLength: 1024
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                type: array
               seed:
                 description: 'The seed decides the order of the rows and every sample''s random numbers. Default:
                   0.'
@@ -2745,8 +2820,15 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
-                    description: The run starts from this `checkpoints/step_N` folder of another run, which must
-                      have the same model and `lora`. Only its weights are taken.
+                    description: 'The run starts from these weights: a `checkpoints/step_N` folder of another run,
+                      a PEFT adapter, or a model''s folder. They must be for `model`. With `lora`, they must be
+                      an adapter of the same settings.'
+                  skipSolvedAfter:
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                    description: A row is no longer drawn once every completion has passed in this many of its groups
+                      in a row. Passing means reaching `evaluation.passReward`.
                   weightDecay:
                     description: 'AdamW''s decoupled weight decay. Default: 0.0.'
                     minimum: 0
@@ -2881,8 +2963,8 @@ spec:
                     description: The most processes in which a worker runs rewards and tools. If unset, there is
                       one for each of its cores.
                   packages:
-                    description: The packages that your code needs beyond the image, as pip requirements. Each worker
-                      installs them as it starts.
+                    description: The packages that your code needs beyond the image, as pip requirements. They are
+                      installed once, and kept.
                     items:
                       maxLength: 1024
                       pattern: ^[A-Za-z0-9/]
@@ -2951,7 +3033,8 @@ spec:
                     minimum: 1
                     type: integer
                   samples:
-                    description: 'The number of completions that are sampled for each held-out row. Default: 1.'
+                    description: 'The number of completions that are sampled for each held-out row. When `grpo eval`
+                      takes the training rows, the default is `sampling.groupSize`. Default: 1.'
                     maximum: 256
                     minimum: 1
                     type: integer
@@ -2968,7 +3051,7 @@ spec:
                     description: The longest completion in an evaluation. If unset, it is `sampling.maxTokens`.
                   passAt:
                     description: For each k here, the evaluation reports the chance that at least one of k completions
-                      passes.
+                      passes. For `grpo eval`, the default is 1, 2, 4 and so on, up to `samples`.
                     items:
                       type: integer
                     maxItems: 16
@@ -3049,6 +3132,18 @@ spec:
                 type: object
                 description: If this is set, the run tests the weight sync instead of training, as `grpo check-sync`
                   does. `{}` takes the defaults.
+              evaluateOnly:
+                properties:
+                  rows:
+                    description: 'The rows to evaluate: the held-out ones, or the ones that the run would train
+                      on. Default: "evalDataset".'
+                    enum:
+                    - evalDataset
+                    - dataset
+                    type: string
+                type: object
+                description: If this is set, the run evaluates the weights that it would start from, as `grpo eval`
+                  does, and has no trainer. `{}` takes the defaults.
             required:
             - model
             - environments
@@ -3153,9 +3248,10 @@ spec:
             - fieldPath: .storage.modelCacheClaim
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.storage) && has(self.storage.modelCacheClaim)) == (has(oldSelf.storage) &&
-                has(oldSelf.storage.modelCacheClaim)) && (!(has(self.storage) && has(self.storage.modelCacheClaim))
-                || self.storage.modelCacheClaim == oldSelf.storage.modelCacheClaim))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.storage) && has(self.storage.modelCacheClaim)) == (has(oldSelf.storage) && has(oldSelf.storage.modelCacheClaim))
+                && (!(has(self.storage) && has(self.storage.modelCacheClaim)) || self.storage.modelCacheClaim ==
+                oldSelf.storage.modelCacheClaim))'
             - fieldPath: .storage.modelCacheSize
               message: cannot change once the run exists
               rule: (has(self.storage) && has(self.storage.modelCacheSize)) == (has(oldSelf.storage) && has(oldSelf.storage.modelCacheSize))
@@ -3163,16 +3259,29 @@ spec:
             - fieldPath: .output.url
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.output) && has(self.output.url)) == (has(oldSelf.output) && has(oldSelf.output.url))
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.output) && has(self.output.url)) == (has(oldSelf.output) && has(oldSelf.output.url))
                 && (!(has(self.output) && has(self.output.url)) || self.output.url == oldSelf.output.url))'
+            - fieldPath: .output.mergedModel
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.output) && has(self.output.mergedModel)) ? self.output.mergedModel : true) == ((has(oldSelf.output)
+                && has(oldSelf.output.mergedModel)) ? oldSelf.output.mergedModel : true))'
+            - fieldPath: .bundle
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.bundle)) == (has(oldSelf.bundle)) && (!(has(self.bundle)) || self.bundle == oldSelf.bundle))
             - fieldPath: .pods
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.pods)) == (has(oldSelf.pods)) && (!(has(self.pods)) || self.pods == oldSelf.pods))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.pods)) == (has(oldSelf.pods)) && (!(has(self.pods)) || self.pods == oldSelf.pods))'
             - fieldPath: .queueName
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.queueName)) == (has(oldSelf.queueName)) && (!(has(self.queueName)) || self.queueName
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.queueName)) == (has(oldSelf.queueName)) && (!(has(self.queueName)) || self.queueName
                 == oldSelf.queueName))'
             - fieldPath: .model.name
               message: cannot change once the run exists
@@ -3183,108 +3292,135 @@ spec:
               rule: (has(self.model) && has(self.model.revision)) == (has(oldSelf.model) && has(oldSelf.model.revision))
                 && (!(has(self.model) && has(self.model.revision)) || self.model.revision == oldSelf.model.revision)
             - fieldPath: .model.dtype
-              message: cannot change once the run exists
-              rule: '((has(self.model) && has(self.model.dtype)) ? self.model.dtype : ''auto'') == ((has(oldSelf.model)
-                && has(oldSelf.model.dtype)) ? oldSelf.model.dtype : ''auto'')'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.model) && has(self.model.dtype)) ? self.model.dtype : ''auto'') == ((has(oldSelf.model)
+                && has(oldSelf.model.dtype)) ? oldSelf.model.dtype : ''auto''))'
             - fieldPath: .environments
-              message: cannot change once the run exists
-              rule: (has(self.environments)) == (has(oldSelf.environments)) && (!(has(self.environments)) || self.environments
-                == oldSelf.environments)
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.environments)) == (has(oldSelf.environments)) && (!(has(self.environments)) || self.environments
+                == oldSelf.environments))
             - fieldPath: .files
-              message: cannot change once the run exists
-              rule: (has(self.files)) == (has(oldSelf.files)) && (!(has(self.files)) || self.files == oldSelf.files)
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.files)) == (has(oldSelf.files)) && (!(has(self.files)) || self.files == oldSelf.files))
+            - fieldPath: .include
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.include)) == (has(oldSelf.include)) && (!(has(self.include)) || self.include == oldSelf.include))
             - fieldPath: .seed
-              message: cannot change once the run exists
-              rule: '((has(self.seed)) ? self.seed : 0) == ((has(oldSelf.seed)) ? oldSelf.seed : 0)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.seed)) ? self.seed : 0) == ((has(oldSelf.seed)) ? oldSelf.seed : 0))'
             - fieldPath: .sampling.groupSize
-              message: cannot change once the run exists
-              rule: (has(self.sampling) && has(self.sampling.groupSize)) == (has(oldSelf.sampling) && has(oldSelf.sampling.groupSize))
-                && (!(has(self.sampling) && has(self.sampling.groupSize)) || self.sampling.groupSize == oldSelf.sampling.groupSize)
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.sampling) && has(self.sampling.groupSize)) == (has(oldSelf.sampling) && has(oldSelf.sampling.groupSize))
+                && (!(has(self.sampling) && has(self.sampling.groupSize)) || self.sampling.groupSize == oldSelf.sampling.groupSize))
             - fieldPath: .sampling.maxTokens
-              message: cannot change once the run exists
-              rule: '((has(self.sampling) && has(self.sampling.maxTokens)) ? self.sampling.maxTokens : 512) == ((has(oldSelf.sampling)
-                && has(oldSelf.sampling.maxTokens)) ? oldSelf.sampling.maxTokens : 512)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.sampling) && has(self.sampling.maxTokens)) ? self.sampling.maxTokens : 512) == ((has(oldSelf.sampling)
+                && has(oldSelf.sampling.maxTokens)) ? oldSelf.sampling.maxTokens : 512))'
             - fieldPath: .sampling.temperature
-              message: cannot change once the run exists
-              rule: '((has(self.sampling) && has(self.sampling.temperature)) ? self.sampling.temperature : 1.0)
-                == ((has(oldSelf.sampling) && has(oldSelf.sampling.temperature)) ? oldSelf.sampling.temperature
-                : 1.0)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.sampling) && has(self.sampling.temperature)) ? self.sampling.temperature : 1.0) ==
+                ((has(oldSelf.sampling) && has(oldSelf.sampling.temperature)) ? oldSelf.sampling.temperature : 1.0))'
             - fieldPath: .algorithm.loss
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.loss)) ? self.algorithm.loss : ''dapo'') == ((has(oldSelf.algorithm)
-                && has(oldSelf.algorithm.loss)) ? oldSelf.algorithm.loss : ''dapo'')'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.loss)) ? self.algorithm.loss : ''dapo'') == ((has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.loss)) ? oldSelf.algorithm.loss : ''dapo''))'
             - fieldPath: .algorithm.clip
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.clip)) ? self.algorithm.clip : 0.2) == ((has(oldSelf.algorithm)
-                && has(oldSelf.algorithm.clip)) ? oldSelf.algorithm.clip : 0.2)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.clip)) ? self.algorithm.clip : 0.2) == ((has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.clip)) ? oldSelf.algorithm.clip : 0.2))'
             - fieldPath: .algorithm.clipHigh
-              message: cannot change once the run exists
-              rule: (has(self.algorithm) && has(self.algorithm.clipHigh)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.clipHigh))
-                && (!(has(self.algorithm) && has(self.algorithm.clipHigh)) || self.algorithm.clipHigh == oldSelf.algorithm.clipHigh)
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.algorithm) && has(self.algorithm.clipHigh)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.clipHigh))
+                && (!(has(self.algorithm) && has(self.algorithm.clipHigh)) || self.algorithm.clipHigh == oldSelf.algorithm.clipHigh))
             - fieldPath: .algorithm.scaleRewards
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.scaleRewards)) ? self.algorithm.scaleRewards :
-                ''group'') == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.scaleRewards)) ? oldSelf.algorithm.scaleRewards
-                : ''group'')'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.scaleRewards)) ? self.algorithm.scaleRewards : ''group'')
+                == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.scaleRewards)) ? oldSelf.algorithm.scaleRewards
+                : ''group''))'
             - fieldPath: .algorithm.maskTruncated
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.maskTruncated)) ? self.algorithm.maskTruncated
-                : false) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.maskTruncated)) ? oldSelf.algorithm.maskTruncated
-                : false)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.maskTruncated)) ? self.algorithm.maskTruncated :
+                false) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.maskTruncated)) ? oldSelf.algorithm.maskTruncated
+                : false))'
             - fieldPath: .algorithm.refills
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.refills)) ? self.algorithm.refills : 0) == ((has(oldSelf.algorithm)
-                && has(oldSelf.algorithm.refills)) ? oldSelf.algorithm.refills : 0)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.refills)) ? self.algorithm.refills : 0) == ((has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.refills)) ? oldSelf.algorithm.refills : 0))'
             - fieldPath: .algorithm.importanceCorrection
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.importanceCorrection)) ? self.algorithm.importanceCorrection
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.importanceCorrection)) ? self.algorithm.importanceCorrection
                 : ''ratio'') == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.importanceCorrection)) ? oldSelf.algorithm.importanceCorrection
-                : ''ratio'')'
+                : ''ratio''))'
             - fieldPath: .algorithm.importanceCap
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.importanceCap)) ? self.algorithm.importanceCap
-                : 3.0) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.importanceCap)) ? oldSelf.algorithm.importanceCap
-                : 3.0)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.importanceCap)) ? self.algorithm.importanceCap :
+                3.0) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.importanceCap)) ? oldSelf.algorithm.importanceCap
+                : 3.0))'
             - fieldPath: .algorithm.miniBatches
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.miniBatches)) ? self.algorithm.miniBatches : 1)
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.miniBatches)) ? self.algorithm.miniBatches : 1)
                 == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.miniBatches)) ? oldSelf.algorithm.miniBatches
-                : 1)'
+                : 1))'
             - fieldPath: .algorithm.epochs
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.epochs)) ? self.algorithm.epochs : 1) == ((has(oldSelf.algorithm)
-                && has(oldSelf.algorithm.epochs)) ? oldSelf.algorithm.epochs : 1)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.epochs)) ? self.algorithm.epochs : 1) == ((has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.epochs)) ? oldSelf.algorithm.epochs : 1))'
             - fieldPath: .algorithm.klCoef
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.klCoef)) ? self.algorithm.klCoef : 0.0) == ((has(oldSelf.algorithm)
-                && has(oldSelf.algorithm.klCoef)) ? oldSelf.algorithm.klCoef : 0.0)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.klCoef)) ? self.algorithm.klCoef : 0.0) == ((has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.klCoef)) ? oldSelf.algorithm.klCoef : 0.0))'
             - fieldPath: .algorithm.klCorrection
-              message: cannot change once the run exists
-              rule: '((has(self.algorithm) && has(self.algorithm.klCorrection)) ? self.algorithm.klCorrection :
-                true) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.klCorrection)) ? oldSelf.algorithm.klCorrection
-                : true)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.klCorrection)) ? self.algorithm.klCorrection : true)
+                == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.klCorrection)) ? oldSelf.algorithm.klCorrection
+                : true))'
             - fieldPath: .training.promptsPerStep
-              message: cannot change once the run exists
-              rule: '((has(self.training) && has(self.training.promptsPerStep)) ? self.training.promptsPerStep :
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.promptsPerStep)) ? self.training.promptsPerStep :
                 32) == ((has(oldSelf.training) && has(oldSelf.training.promptsPerStep)) ? oldSelf.training.promptsPerStep
-                : 32)'
+                : 32))'
             - fieldPath: .training.learningRate
-              message: cannot change once the run exists
-              rule: '((has(self.training) && has(self.training.learningRate)) ? self.training.learningRate : 1e-06)
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.learningRate)) ? self.training.learningRate : 1e-06)
                 == ((has(oldSelf.training) && has(oldSelf.training.learningRate)) ? oldSelf.training.learningRate
-                : 1e-06)'
+                : 1e-06))'
             - fieldPath: .training.warmupSteps
-              message: cannot change once the run exists
-              rule: '((has(self.training) && has(self.training.warmupSteps)) ? self.training.warmupSteps : 0) ==
-                ((has(oldSelf.training) && has(oldSelf.training.warmupSteps)) ? oldSelf.training.warmupSteps : 0)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.warmupSteps)) ? self.training.warmupSteps : 0) ==
+                ((has(oldSelf.training) && has(oldSelf.training.warmupSteps)) ? oldSelf.training.warmupSteps : 0))'
             - fieldPath: .training.schedule
-              message: cannot change once the run exists
-              rule: '((has(self.training) && has(self.training.schedule)) ? self.training.schedule : ''constant'')
-                == ((has(oldSelf.training) && has(oldSelf.training.schedule)) ? oldSelf.training.schedule : ''constant'')'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.schedule)) ? self.training.schedule : ''constant'')
+                == ((has(oldSelf.training) && has(oldSelf.training.schedule)) ? oldSelf.training.schedule : ''constant''))'
             - fieldPath: .training.optimizer
-              message: cannot change once the run exists
-              rule: '((has(self.training) && has(self.training.optimizer)) ? self.training.optimizer : ''adamw'')
-                == ((has(oldSelf.training) && has(oldSelf.training.optimizer)) ? oldSelf.training.optimizer : ''adamw'')'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.optimizer)) ? self.training.optimizer : ''adamw'')
+                == ((has(oldSelf.training) && has(oldSelf.training.optimizer)) ? oldSelf.training.optimizer : ''adamw''))'
             - fieldPath: .training.lora
               message: cannot change once the run exists
               rule: (has(self.training) && has(self.training.lora)) == (has(oldSelf.training) && has(oldSelf.training.lora))
@@ -3293,245 +3429,291 @@ spec:
               message: cannot change once the run exists
               rule: (has(self.training) && has(self.training.startFrom)) == (has(oldSelf.training) && has(oldSelf.training.startFrom))
                 && (!(has(self.training) && has(self.training.startFrom)) || self.training.startFrom == oldSelf.training.startFrom)
+            - fieldPath: .training.skipSolvedAfter
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.training) && has(self.training.skipSolvedAfter)) == (has(oldSelf.training) && has(oldSelf.training.skipSolvedAfter))
+                && (!(has(self.training) && has(self.training.skipSolvedAfter)) || self.training.skipSolvedAfter
+                == oldSelf.training.skipSolvedAfter))
             - fieldPath: .training.weightDecay
-              message: cannot change once the run exists
-              rule: '((has(self.training) && has(self.training.weightDecay)) ? self.training.weightDecay : 0.0)
-                == ((has(oldSelf.training) && has(oldSelf.training.weightDecay)) ? oldSelf.training.weightDecay
-                : 0.0)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.weightDecay)) ? self.training.weightDecay : 0.0) ==
+                ((has(oldSelf.training) && has(oldSelf.training.weightDecay)) ? oldSelf.training.weightDecay : 0.0))'
             - fieldPath: .training.maxGradNorm
-              message: cannot change once the run exists
-              rule: '((has(self.training) && has(self.training.maxGradNorm)) ? self.training.maxGradNorm : 1.0)
-                == ((has(oldSelf.training) && has(oldSelf.training.maxGradNorm)) ? oldSelf.training.maxGradNorm
-                : 1.0)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.maxGradNorm)) ? self.training.maxGradNorm : 1.0) ==
+                ((has(oldSelf.training) && has(oldSelf.training.maxGradNorm)) ? oldSelf.training.maxGradNorm : 1.0))'
             - fieldPath: .training.maxStaleness
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.training) && has(self.training.maxStaleness)) ? self.training.maxStaleness
-                : 1) == ((has(oldSelf.training) && has(oldSelf.training.maxStaleness)) ? oldSelf.training.maxStaleness
-                : 1))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.maxStaleness)) ? self.training.maxStaleness : 1) ==
+                ((has(oldSelf.training) && has(oldSelf.training.maxStaleness)) ? oldSelf.training.maxStaleness :
+                1))'
             - fieldPath: .training.gpus
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.training) && has(self.training.gpus)) == (has(oldSelf.training) && has(oldSelf.training.gpus))
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.training) && has(self.training.gpus)) == (has(oldSelf.training) && has(oldSelf.training.gpus))
                 && (!(has(self.training) && has(self.training.gpus)) || self.training.gpus == oldSelf.training.gpus))'
             - fieldPath: .training.nodes
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.training) && has(self.training.nodes)) ? self.training.nodes : 1) == ((has(oldSelf.training)
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.nodes)) ? self.training.nodes : 1) == ((has(oldSelf.training)
                 && has(oldSelf.training.nodes)) ? oldSelf.training.nodes : 1))'
             - fieldPath: .training.sharding
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.training) && has(self.training.sharding)) ? self.training.sharding : ''full'')
-                == ((has(oldSelf.training) && has(oldSelf.training.sharding)) ? oldSelf.training.sharding : ''full''))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.sharding)) ? self.training.sharding : ''full'') ==
+                ((has(oldSelf.training) && has(oldSelf.training.sharding)) ? oldSelf.training.sharding : ''full''))'
             - fieldPath: .training.microBatchTokens
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.training) && has(self.training.microBatchTokens)) == (has(oldSelf.training)
-                && has(oldSelf.training.microBatchTokens)) && (!(has(self.training) && has(self.training.microBatchTokens))
-                || self.training.microBatchTokens == oldSelf.training.microBatchTokens))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.training) && has(self.training.microBatchTokens)) == (has(oldSelf.training) && has(oldSelf.training.microBatchTokens))
+                && (!(has(self.training) && has(self.training.microBatchTokens)) || self.training.microBatchTokens
+                == oldSelf.training.microBatchTokens))'
             - fieldPath: .training.gradientCheckpointing
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.training) && has(self.training.gradientCheckpointing)) ? self.training.gradientCheckpointing
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.gradientCheckpointing)) ? self.training.gradientCheckpointing
                 : false) == ((has(oldSelf.training) && has(oldSelf.training.gradientCheckpointing)) ? oldSelf.training.gradientCheckpointing
                 : false))'
             - fieldPath: .inference.engine
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.inference) && has(self.inference.engine)) ? self.inference.engine : ''auto'')
-                == ((has(oldSelf.inference) && has(oldSelf.inference.engine)) ? oldSelf.inference.engine : ''auto''))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.inference) && has(self.inference.engine)) ? self.inference.engine : ''auto'') ==
+                ((has(oldSelf.inference) && has(oldSelf.inference.engine)) ? oldSelf.inference.engine : ''auto''))'
             - fieldPath: .inference.replicas
               message: with queueName, can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || !has(self.queueName) || (((has(self.inference) && has(self.inference.replicas)) ? self.inference.replicas
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || !has(self.queueName) || (((has(self.inference) && has(self.inference.replicas)) ? self.inference.replicas
                 : 1) == ((has(oldSelf.inference) && has(oldSelf.inference.replicas)) ? oldSelf.inference.replicas
                 : 1))'
             - fieldPath: .inference.gpus
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == ((has(oldSelf.inference)
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == ((has(oldSelf.inference)
                 && has(oldSelf.inference.gpus)) ? oldSelf.inference.gpus : 0))'
             - fieldPath: .inference.dataParallel
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.inference) && has(self.inference.dataParallel)) ? self.inference.dataParallel
-                : 1) == ((has(oldSelf.inference) && has(oldSelf.inference.dataParallel)) ? oldSelf.inference.dataParallel
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.inference) && has(self.inference.dataParallel)) ? self.inference.dataParallel : 1)
+                == ((has(oldSelf.inference) && has(oldSelf.inference.dataParallel)) ? oldSelf.inference.dataParallel
                 : 1))'
             - fieldPath: .inference.maxModelLen
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.inference) && has(self.inference.maxModelLen)) == (has(oldSelf.inference) &&
-                has(oldSelf.inference.maxModelLen)) && (!(has(self.inference) && has(self.inference.maxModelLen))
-                || self.inference.maxModelLen == oldSelf.inference.maxModelLen))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.inference) && has(self.inference.maxModelLen)) == (has(oldSelf.inference) && has(oldSelf.inference.maxModelLen))
+                && (!(has(self.inference) && has(self.inference.maxModelLen)) || self.inference.maxModelLen == oldSelf.inference.maxModelLen))'
             - fieldPath: .inference.gpuMemoryUtilization
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.inference) && has(self.inference.gpuMemoryUtilization)) == (has(oldSelf.inference)
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.inference) && has(self.inference.gpuMemoryUtilization)) == (has(oldSelf.inference)
                 && has(oldSelf.inference.gpuMemoryUtilization)) && (!(has(self.inference) && has(self.inference.gpuMemoryUtilization))
                 || self.inference.gpuMemoryUtilization == oldSelf.inference.gpuMemoryUtilization))'
             - fieldPath: .inference.scheduler
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.inference) && has(self.inference.scheduler)) ? self.inference.scheduler :
-                ''bundling'') == ((has(oldSelf.inference) && has(oldSelf.inference.scheduler)) ? oldSelf.inference.scheduler
-                : ''bundling''))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.inference) && has(self.inference.scheduler)) ? self.inference.scheduler : ''bundling'')
+                == ((has(oldSelf.inference) && has(oldSelf.inference.scheduler)) ? oldSelf.inference.scheduler :
+                ''bundling''))'
             - fieldPath: .inference.extraArgs
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.inference) && has(self.inference.extraArgs)) == (has(oldSelf.inference) &&
-                has(oldSelf.inference.extraArgs)) && (!(has(self.inference) && has(self.inference.extraArgs)) ||
-                self.inference.extraArgs == oldSelf.inference.extraArgs))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.inference) && has(self.inference.extraArgs)) == (has(oldSelf.inference) && has(oldSelf.inference.extraArgs))
+                && (!(has(self.inference) && has(self.inference.extraArgs)) || self.inference.extraArgs == oldSelf.inference.extraArgs))'
             - fieldPath: .env.replicas
               message: with queueName, can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || !has(self.queueName) || (((has(self.env) && has(self.env.replicas)) ? self.env.replicas
-                : 1) == ((has(oldSelf.env) && has(oldSelf.env.replicas)) ? oldSelf.env.replicas : 1))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || !has(self.queueName) || (((has(self.env) && has(self.env.replicas)) ? self.env.replicas : 1)
+                == ((has(oldSelf.env) && has(oldSelf.env.replicas)) ? oldSelf.env.replicas : 1))'
             - fieldPath: .env.rewardTimeoutSeconds
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.env) && has(self.env.rewardTimeoutSeconds)) ? self.env.rewardTimeoutSeconds
-                : 300.0) == ((has(oldSelf.env) && has(oldSelf.env.rewardTimeoutSeconds)) ? oldSelf.env.rewardTimeoutSeconds
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.env) && has(self.env.rewardTimeoutSeconds)) ? self.env.rewardTimeoutSeconds : 300.0)
+                == ((has(oldSelf.env) && has(oldSelf.env.rewardTimeoutSeconds)) ? oldSelf.env.rewardTimeoutSeconds
                 : 300.0))'
             - fieldPath: .env.rewardRetries
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.env) && has(self.env.rewardRetries)) ? self.env.rewardRetries : 2) == ((has(oldSelf.env)
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.env) && has(self.env.rewardRetries)) ? self.env.rewardRetries : 2) == ((has(oldSelf.env)
                 && has(oldSelf.env.rewardRetries)) ? oldSelf.env.rewardRetries : 2))'
             - fieldPath: .env.onFault
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.env) && has(self.env.onFault)) ? self.env.onFault : ''fail'') == ((has(oldSelf.env)
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.env) && has(self.env.onFault)) ? self.env.onFault : ''fail'') == ((has(oldSelf.env)
                 && has(oldSelf.env.onFault)) ? oldSelf.env.onFault : ''fail''))'
             - fieldPath: .env.processes
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.env) && has(self.env.processes)) == (has(oldSelf.env) && has(oldSelf.env.processes))
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.env) && has(self.env.processes)) == (has(oldSelf.env) && has(oldSelf.env.processes))
                 && (!(has(self.env) && has(self.env.processes)) || self.env.processes == oldSelf.env.processes))'
             - fieldPath: .env.packages
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.env) && has(self.env.packages)) == (has(oldSelf.env) && has(oldSelf.env.packages))
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.env) && has(self.env.packages)) == (has(oldSelf.env) && has(oldSelf.env.packages))
                 && (!(has(self.env) && has(self.env.packages)) || self.env.packages == oldSelf.env.packages))'
             - fieldPath: .scorer.gpus
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.scorer) && has(self.scorer.gpus)) ? self.scorer.gpus : 0) == ((has(oldSelf.scorer)
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.scorer) && has(self.scorer.gpus)) ? self.scorer.gpus : 0) == ((has(oldSelf.scorer)
                 && has(oldSelf.scorer.gpus)) ? oldSelf.scorer.gpus : 0))'
             - fieldPath: .weightSync.mode
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.weightSync) && has(self.weightSync.mode)) ? self.weightSync.mode : ''auto'')
-                == ((has(oldSelf.weightSync) && has(oldSelf.weightSync.mode)) ? oldSelf.weightSync.mode : ''auto''))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.weightSync) && has(self.weightSync.mode)) ? self.weightSync.mode : ''auto'') == ((has(oldSelf.weightSync)
+                && has(oldSelf.weightSync.mode)) ? oldSelf.weightSync.mode : ''auto''))'
             - fieldPath: .weightSync.sleep
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false)
-                == ((has(oldSelf.weightSync) && has(oldSelf.weightSync.sleep)) ? oldSelf.weightSync.sleep : false))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) == ((has(oldSelf.weightSync)
+                && has(oldSelf.weightSync.sleep)) ? oldSelf.weightSync.sleep : false))'
             - fieldPath: .weightSync.restart
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.weightSync) && has(self.weightSync.restart)) ? self.weightSync.restart : false)
-                == ((has(oldSelf.weightSync) && has(oldSelf.weightSync.restart)) ? oldSelf.weightSync.restart :
-                false))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.weightSync) && has(self.weightSync.restart)) ? self.weightSync.restart : false) ==
+                ((has(oldSelf.weightSync) && has(oldSelf.weightSync.restart)) ? oldSelf.weightSync.restart : false))'
             - fieldPath: .checkpoint.everySteps
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.checkpoint) && has(self.checkpoint.everySteps)) ? self.checkpoint.everySteps
-                : 50) == ((has(oldSelf.checkpoint) && has(oldSelf.checkpoint.everySteps)) ? oldSelf.checkpoint.everySteps
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.checkpoint) && has(self.checkpoint.everySteps)) ? self.checkpoint.everySteps : 50)
+                == ((has(oldSelf.checkpoint) && has(oldSelf.checkpoint.everySteps)) ? oldSelf.checkpoint.everySteps
                 : 50))'
             - fieldPath: .checkpoint.everyMinutes
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.checkpoint) && has(self.checkpoint.everyMinutes)) ? self.checkpoint.everyMinutes
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.checkpoint) && has(self.checkpoint.everyMinutes)) ? self.checkpoint.everyMinutes
                 : 15.0) == ((has(oldSelf.checkpoint) && has(oldSelf.checkpoint.everyMinutes)) ? oldSelf.checkpoint.everyMinutes
                 : 15.0))'
             - fieldPath: .checkpoint.keep
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.checkpoint) && has(self.checkpoint.keep)) ? self.checkpoint.keep : 2) == ((has(oldSelf.checkpoint)
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.checkpoint) && has(self.checkpoint.keep)) ? self.checkpoint.keep : 2) == ((has(oldSelf.checkpoint)
                 && has(oldSelf.checkpoint.keep)) ? oldSelf.checkpoint.keep : 2))'
             - fieldPath: .evaluation.everySteps
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.evaluation) && has(self.evaluation.everySteps)) ? self.evaluation.everySteps
-                : 50) == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.everySteps)) ? oldSelf.evaluation.everySteps
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.evaluation) && has(self.evaluation.everySteps)) ? self.evaluation.everySteps : 50)
+                == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.everySteps)) ? oldSelf.evaluation.everySteps
                 : 50))'
             - fieldPath: .evaluation.samples
-              message: cannot change once the run exists
-              rule: '((has(self.evaluation) && has(self.evaluation.samples)) ? self.evaluation.samples : 1) == ((has(oldSelf.evaluation)
-                && has(oldSelf.evaluation.samples)) ? oldSelf.evaluation.samples : 1)'
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.evaluation) && has(self.evaluation.samples)) ? self.evaluation.samples : 1) == ((has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.samples)) ? oldSelf.evaluation.samples : 1))'
             - fieldPath: .evaluation.temperature
-              message: cannot change once the run exists
-              rule: (has(self.evaluation) && has(self.evaluation.temperature)) == (has(oldSelf.evaluation) && has(oldSelf.evaluation.temperature))
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.evaluation) && has(self.evaluation.temperature)) == (has(oldSelf.evaluation) && has(oldSelf.evaluation.temperature))
                 && (!(has(self.evaluation) && has(self.evaluation.temperature)) || self.evaluation.temperature ==
-                oldSelf.evaluation.temperature)
+                oldSelf.evaluation.temperature))
             - fieldPath: .evaluation.maxTokens
-              message: cannot change once the run exists
-              rule: (has(self.evaluation) && has(self.evaluation.maxTokens)) == (has(oldSelf.evaluation) && has(oldSelf.evaluation.maxTokens))
-                && (!(has(self.evaluation) && has(self.evaluation.maxTokens)) || self.evaluation.maxTokens == oldSelf.evaluation.maxTokens)
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.evaluation) && has(self.evaluation.maxTokens)) == (has(oldSelf.evaluation) && has(oldSelf.evaluation.maxTokens))
+                && (!(has(self.evaluation) && has(self.evaluation.maxTokens)) || self.evaluation.maxTokens == oldSelf.evaluation.maxTokens))
             - fieldPath: .evaluation.passAt
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.evaluation) && has(self.evaluation.passAt)) == (has(oldSelf.evaluation) &&
-                has(oldSelf.evaluation.passAt)) && (!(has(self.evaluation) && has(self.evaluation.passAt)) || self.evaluation.passAt
-                == oldSelf.evaluation.passAt))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.evaluation) && has(self.evaluation.passAt)) == (has(oldSelf.evaluation) && has(oldSelf.evaluation.passAt))
+                && (!(has(self.evaluation) && has(self.evaluation.passAt)) || self.evaluation.passAt == oldSelf.evaluation.passAt))'
             - fieldPath: .evaluation.passReward
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.evaluation) && has(self.evaluation.passReward)) ? self.evaluation.passReward
-                : 1.0) == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.passReward)) ? oldSelf.evaluation.passReward
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.evaluation) && has(self.evaluation.passReward)) ? self.evaluation.passReward : 1.0)
+                == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.passReward)) ? oldSelf.evaluation.passReward
                 : 1.0))'
             - fieldPath: .evaluation.keepBest
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.evaluation) && has(self.evaluation.keepBest)) ? self.evaluation.keepBest :
-                false) == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.keepBest)) ? oldSelf.evaluation.keepBest
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.evaluation) && has(self.evaluation.keepBest)) ? self.evaluation.keepBest : false)
+                == ((has(oldSelf.evaluation) && has(oldSelf.evaluation.keepBest)) ? oldSelf.evaluation.keepBest
                 : false))'
             - fieldPath: .watchdog.silenceSeconds
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.watchdog) && has(self.watchdog.silenceSeconds)) ? self.watchdog.silenceSeconds
-                : 20.0) == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.silenceSeconds)) ? oldSelf.watchdog.silenceSeconds
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.watchdog) && has(self.watchdog.silenceSeconds)) ? self.watchdog.silenceSeconds :
+                20.0) == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.silenceSeconds)) ? oldSelf.watchdog.silenceSeconds
                 : 20.0))'
             - fieldPath: .watchdog.frozenSeconds
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.watchdog) && has(self.watchdog.frozenSeconds)) ? self.watchdog.frozenSeconds
-                : 300) == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.frozenSeconds)) ? oldSelf.watchdog.frozenSeconds
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.watchdog) && has(self.watchdog.frozenSeconds)) ? self.watchdog.frozenSeconds : 300)
+                == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.frozenSeconds)) ? oldSelf.watchdog.frozenSeconds
                 : 300))'
             - fieldPath: .watchdog.stallSeconds
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.watchdog) && has(self.watchdog.stallSeconds)) ? self.watchdog.stallSeconds
-                : 1800.0) == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.stallSeconds)) ? oldSelf.watchdog.stallSeconds
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.watchdog) && has(self.watchdog.stallSeconds)) ? self.watchdog.stallSeconds : 1800.0)
+                == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.stallSeconds)) ? oldSelf.watchdog.stallSeconds
                 : 1800.0))'
             - fieldPath: .watchdog.logprobGap
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.watchdog) && has(self.watchdog.logprobGap)) ? self.watchdog.logprobGap : 0.1)
-                == ((has(oldSelf.watchdog) && has(oldSelf.watchdog.logprobGap)) ? oldSelf.watchdog.logprobGap :
-                0.1))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.watchdog) && has(self.watchdog.logprobGap)) ? self.watchdog.logprobGap : 0.1) ==
+                ((has(oldSelf.watchdog) && has(oldSelf.watchdog.logprobGap)) ? oldSelf.watchdog.logprobGap : 0.1))'
             - fieldPath: .tracking.wandb
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || ((has(self.tracking) && has(self.tracking.wandb)) == (has(oldSelf.tracking) && has(oldSelf.tracking.wandb))
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.tracking) && has(self.tracking.wandb)) == (has(oldSelf.tracking) && has(oldSelf.tracking.wandb))
                 && (!(has(self.tracking) && has(self.tracking.wandb)) || self.tracking.wandb == oldSelf.tracking.wandb))'
             - fieldPath: .tracking.tensorboard
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.tracking) && has(self.tracking.tensorboard)) ? self.tracking.tensorboard :
-                false) == ((has(oldSelf.tracking) && has(oldSelf.tracking.tensorboard)) ? oldSelf.tracking.tensorboard
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.tracking) && has(self.tracking.tensorboard)) ? self.tracking.tensorboard : false)
+                == ((has(oldSelf.tracking) && has(oldSelf.tracking.tensorboard)) ? oldSelf.tracking.tensorboard
                 : false))'
             - fieldPath: .tracking.logs
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
-                false) || (((has(self.tracking) && has(self.tracking.logs)) ? self.tracking.logs : ''text'') ==
-                ((has(oldSelf.tracking) && has(oldSelf.tracking.logs)) ? oldSelf.tracking.logs : ''text''))'
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.tracking) && has(self.tracking.logs)) ? self.tracking.logs : ''text'') == ((has(oldSelf.tracking)
+                && has(oldSelf.tracking.logs)) ? oldSelf.tracking.logs : ''text''))'
             - fieldPath: .checkSync
               message: cannot change once the run exists
               rule: (has(self.checkSync)) == (has(oldSelf.checkSync)) && (!(has(self.checkSync)) || self.checkSync
                 == oldSelf.checkSync)
+            - fieldPath: .evaluateOnly
+              message: cannot change once the run exists
+              rule: (has(self.evaluateOnly)) == (has(oldSelf.evaluateOnly)) && (!(has(self.evaluateOnly)) || self.evaluateOnly
+                == oldSelf.evaluateOnly)
             - fieldPath: .training.steps
               message: can only be raised
               rule: '((has(self.training) && has(self.training.steps)) ? self.training.steps : 200) >= ((has(oldSelf.training)
@@ -3562,6 +3744,23 @@ spec:
               tokensPerSecond:
                 type: number
                 description: Completion tokens trained each second.
+              completionLength:
+                type: number
+                description: The mean number of tokens in a completion of that step.
+              truncatedFraction:
+                type: number
+                description: The share of those completions that were cut off.
+              logprobDiff:
+                type: number
+                description: The mean gap between the samplers' logprobs and the trainer's.
+              secondsLeft:
+                type: number
+                description: The time to the last step, at the pace of the recent ones.
+              timeouts:
+                minimum: 0
+                type: integer
+                description: The number of times that a reward or an agent has timed out since the rollout API started.
+                maximum: 2147483647
               evalBefore:
                 type: number
                 description: Mean reward on the held-out rows before training.
@@ -3615,7 +3814,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: '`Complete` or `Failed`, which are final, or `Suspended`, or the type of an alarm.'
+                      description: '`Complete` or `Failed`, which only `acceptChanges` undoes, or `Suspended`, or
+                        the type of an alarm.'
                       type: string
                     status:
                       enum:
@@ -3762,6 +3962,9 @@ spec:
                 - image
                 type: object
                 description: Where the outputs are.
+              acceptedChanges:
+                type: string
+                description: The last `spec.acceptChanges` for which the pods were restarted.
             type: object
         required:
         - spec
@@ -3770,8 +3973,9 @@ spec:
         - message: the name must be at most 40 lower-case letters, digits and hyphens, and start with a letter
           rule: size(self.metadata.name) <= 40 && self.metadata.name.matches('^[a-z][a-z0-9-]*$')
         - fieldPath: .spec.training.steps
-          message: the run has finished; to train further, start a new run on its storage
-          rule: '!(has(oldSelf.status) && has(oldSelf.status.completionTime)) || ((has(self.spec.training) && has(self.spec.training.steps))
-            ? self.spec.training.steps : 200) == ((has(oldSelf.spec.training) && has(oldSelf.spec.training.steps))
-            ? oldSelf.spec.training.steps : 200)'
+          message: the run has finished; to train further, submit it with --accept-changes
+          rule: '!(has(oldSelf.status) && has(oldSelf.status.completionTime)) || (has(self.spec.acceptChanges) &&
+            (!has(oldSelf.spec.acceptChanges) || self.spec.acceptChanges != oldSelf.spec.acceptChanges)) || ((has(self.spec.training)
+            && has(self.spec.training.steps)) ? self.spec.training.steps : 200) == ((has(oldSelf.spec.training)
+            && has(oldSelf.spec.training.steps)) ? oldSelf.spec.training.steps : 200)'
         description: Trains a language model with GRPO.

@@ -32,7 +32,7 @@ spec:
     matchExpressions:
     - {key: grpo.dev/role, operator: Exists}
   podMetricsEndpoints:
-  {{- range list "rollout" "env" "inference" "trainer" "scorer" }}
+  {{- range list "rollout" "env" "inference" "trainer" "scorer" "evaluator" }}
   # From the pod's label: vLLM's own metrics have none, and a run's code must not pass for another run's.
   - port: {{ . }}
     relabelings:

@@ -11,6 +11,7 @@ DEFAULT_REQUESTS = {
     Role.INFERENCE: {"cpu": "500m", "memory": "2Gi"},
     Role.SCORER: {"cpu": "500m", "memory": "2Gi"},
     Role.TRAINER: {"cpu": "500m", "memory": "4Gi"},
+    Role.EVALUATOR: {"cpu": "250m", "memory": "2Gi"},
 }
 _IDENTITY = {"env": "name", "volumes": "name", "volumeMounts": "mountPath", "imagePullSecrets": "name"}
 _MAPPINGS = ("nodeSelector", "labels", "annotations")
@@ -28,7 +29,7 @@ def pod_settings(run: Run, pod: Pod) -> Object:
     estimate = run.resource["metadata"].get("annotations", {}).get(ESTIMATE_PREFIX + memory_field(role))
     defaults = {"requests": DEFAULT_REQUESTS[role]}
     for pods in (run.settings.pod_defaults, run.spec.pods):
-        for layer in (pods.all, getattr(pods, role)):
+        for layer in (pods.all, getattr(pods, role.section)):
             for field, value in layer.model_dump(exclude_defaults=True).items():
                 if isinstance(value, list):
                     value = [*merged.get(field, []), *value]
@@ -47,7 +48,7 @@ def pod_settings(run: Run, pod: Pod) -> Object:
 
 
 def memory_field(role: Role) -> str:
-    return f"pods.{role}.resources.requests.memory"
+    return f"pods.{role.section}.resources.requests.memory"
 
 
 def sets_memory(resources: Object) -> bool:

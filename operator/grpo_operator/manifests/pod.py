@@ -16,7 +16,7 @@ from grpo_operator.objects import Object, compact, digest
 
 OUTPUTS_PATH = "/grpo/outputs"
 _SPEC_PATH = "/grpo/spec"
-_STATE_PATH = "/grpo/state"
+STATE_PATH = "/grpo/state"
 _CACHE_PATH = "/grpo/cache"
 
 _LOADS_BEFORE_IT_ANSWERS = (Role.INFERENCE, Role.SCORER)
@@ -115,7 +115,7 @@ def _environment(run: Run, pod: Pod, settings: Object) -> list[Object]:
         Variable.ROLLOUT_URL: f"http://{run.names.rollout}:{PORTS[Role.ROLLOUT]}",
         Variable.TOKEN: {"secretKeyRef": {"name": run.names.token, "key": TOKEN_KEY}},
         Variable.HOST: {"fieldRef": {"fieldPath": "status.podIP"}},
-        Variable.STATE: _STATE_PATH,
+        Variable.STATE: STATE_PATH,
         Variable.ERROR_FILE: "/dev/termination-log",
         "HOME": "/tmp",
         "USER": "grpo",  # PyTorch asks for the user's name, and the image has no entry for our user id.
@@ -166,7 +166,7 @@ def _volumes(run: Run, pod: Pod, shm_size: str) -> tuple[list[Object], list[Obje
     mount("spec", _SPEC_PATH, {"configMap": {"name": run.names.spec}})
     mount("tmp", "/tmp", scratch)
     mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": shm_size}})
-    mount("state", _STATE_PATH, claim(run.names.ledger) if pod.storage == "ledger" else scratch)
+    mount("state", STATE_PATH, claim(run.names.ledger) if pod.storage == "ledger" else scratch)
     if pod.storage == "outputs":
         mount("outputs", OUTPUTS_PATH, claim(outputs_claim(run)), outputs_folder(run))
 

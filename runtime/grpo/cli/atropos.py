@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from grpo.cli.cluster import Context, Namespace
+from grpo.cli.options import Context, Namespace, RunName
 from grpo.models.pretrained import locate_model
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import RunError
@@ -17,9 +17,7 @@ from grpo.spec.plan import PORTS, Role
 
 
 def atropos_config(
-    run: Annotated[
-        str, typer.Argument(metavar="RUN", help="The --output folder of `grpo run`, or a GRPORun's name.")
-    ],
+    run: RunName,
     environment: Annotated[str | None, typer.Option(help="Its name, if the run has several.")] = None,
     url: Annotated[str | None, typer.Option(help="Where the script reaches the rollout API.")] = None,
     namespace: Namespace = None,
@@ -58,8 +56,8 @@ def atropos_api(
     state: Annotated[
         Path, typer.Option(help="The folder for the queue. The address stays the same with it.")
     ],
-    host: str = LOOPBACK,
-    port: Annotated[int, typer.Option(min=0, max=65535)] = PORTS[Role.ROLLOUT],
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = LOOPBACK,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = PORTS[Role.ROLLOUT],
     max_staleness: Annotated[
         int, typer.Option(min=0, help="A group that has waited for more batches is dropped.")
     ] = 3,

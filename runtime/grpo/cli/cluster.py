@@ -5,38 +5,36 @@ from typing import Annotated
 
 import typer
 
-from grpo.cli.options import File, Overrides
+import grpo
+from grpo.cli.options import AcceptChanges, Base, Context, File, Namespace, Overrides
 from grpo.plumbing.imports import hide_torch
-from grpo.spec import load_run
-
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Unset, kubectl's own.")]
-Context = Annotated[str | None, typer.Option(help="The kubeconfig context.")]
 
 
-def render(file: File, overrides: Overrides = None, namespace: Namespace = None) -> None:
+def render(file: File, overrides: Overrides = None, base: Base = None, namespace: Namespace = None) -> None:
     """Print, as YAML, the objects that the operator would create."""
-    from grpo.cluster.submit import rendered, sized
-
     hide_torch()
-    typer.echo(rendered(sized(load_run(file, overrides or ()), file.parent, _warn), namespace), nl=False)
+    typer.echo(grpo.load(file, overrides or (), base=base).render(namespace=namespace), nl=False)
 
 
 def submit(
     file: File,
     overrides: Overrides = None,
+    base: Base = None,
     namespace: Namespace = None,
     context: Context = None,
+    accept_changes: AcceptChanges = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the packed run and stop.")] = False,
 ) -> None:
-    """Apply a run to the cluster, with its local files packed in and its memory and disk estimated."""
-    from grpo.cluster.kubectl import Kubectl
-    from grpo.cluster.submit import apply, sized
+    """Apply a run to the cluster, with its local files and with its memory and disk estimated."""
     from grpo_operator.manifests.text import to_yaml
 
     hide_torch()
-    kubectl = Kubectl(namespace, context)
-    document = sized(load_run(file, overrides or ()), file.parent, _warn, None if dry_run else kubectl)
-    typer.echo(to_yaml(document) if dry_run else apply(kubectl, document), nl=False)
+    run = grpo.load(file, overrides or (), base=base)
+    document = run.submit(
+        namespace=namespace, context=context, accept_changes=accept_changes, dry_run=dry_run
+    )
+    if dry_run:
+        typer.echo(to_yaml(document), nl=False)
 
 
 def download(
@@ -52,9 +50,3 @@ def download(
 
     state = fetch(Kubectl(namespace, context), run, folder, checkpoints)
     typer.echo(f"The outputs of {run} ({state}) are in {folder}")
-
-
-def _warn(message: str) -> None:
-    from grpo.cli.display import plain
-
-    typer.echo(f"warning: {plain(message)}", err=True)

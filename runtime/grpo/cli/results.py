@@ -5,29 +5,26 @@ from typing import Annotated, Any
 
 import typer
 
-from grpo.cli.cluster import Context, Namespace
-from grpo.cli.local import Gpus
-from grpo.cli.options import Overrides, lock_output
+from grpo.cli.options import Cluster, Context, Gpus, Namespace, Output, Overrides
 from grpo.plumbing.errors import RunError
 from grpo.spec import SpecError
 
 
 def compare(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A GRPOComparison file.", show_default=False)],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for all variants' outputs.")],
+    output: Output,
     overrides: Overrides = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="VARIANT", help="Run just this one; may be repeated.")
     ] = None,
     gpus: Gpus = None,
-    cluster: Annotated[
-        bool, typer.Option("--cluster", help="Run them as GRPORuns, through kubectl.")
-    ] = False,
+    cluster: Cluster = False,
     namespace: Namespace = None,
     context: Context = None,
 ) -> None:
     """Run variants of a spec and tabulate them. The same command resumes. Exits with 0 only if all pass."""
-    from grpo.cli.display import outlast_the_terminal, tell
+    from grpo.api.display import outlast_the_terminal, tell
+    from grpo.api.launching import lock_output
     from grpo.cluster.kubectl import Kubectl
     from grpo.cluster.variants import ClusterVariants
     from grpo.local.machine import choose_gpus
@@ -52,7 +49,9 @@ def report(
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="Outputs of runs, or of comparisons.")
     ],
-    output: Annotated[Path, typer.Option("--output", "-o")] = Path("report.html"),
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path(
+        "report.html"
+    ),
 ) -> None:
     """Write one HTML page: curves, where a step's time goes, what to change, and the samples."""
     from grpo.results.report.page import render
@@ -68,7 +67,7 @@ def report(
 def _show_table(rows: dict[str, dict[str, Any]]) -> None:
     from rich.table import Table
 
-    from grpo.cli.display import console
+    from grpo.api.display import console
     from grpo.results.figures import described
 
     cells = [described(row) for row in rows.values()]

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from grpo.clients.packed import packed
 from grpo.spec import RunSpec
+from grpo.spec.mix import BEGINNING, Start
 from grpo.spec.plan import Role
 from grpo.spec.status import Alarm
 
@@ -129,9 +130,33 @@ class Submission(Message):
     group: Group
 
 
+class RowResult(Message):
+    environment: Label
+    row: Count
+    solved: bool
+    """Whether every completion of the group passed."""
+
+    @classmethod
+    def of(cls, group: Group, pass_reward: float) -> Self:
+        assert group.row is not None
+        solved = all(each.reward is not None and each.reward >= pass_reward for each in group.samples)
+        return cls(environment=group.environment, row=group.row, solved=solved)
+
+
 class Drop(Message):
     task: Task
     cause: Literal["no_reward", "no_spread", "fault"]
+    result: RowResult | None = None
+    """With `skipSolvedAfter`, the trainer must also learn of the groups that it never gets."""
+
+
+class SolvedRows(Message):
+    rows: Many[tuple[Label, Count, Count]]
+    """Each row that is no longer drawn, as its environment, its index and the step that solved it for the last time."""
+
+
+class Timeout(Message):
+    message: str = Field(max_length=500)
 
 
 class FailedGroup(Message):
@@ -217,21 +242,24 @@ class Leases(Message):
     replicas: list[str]
     """The addresses of the replicas that proved that they hold the published version."""
     version: Version | None = None
+    start: Start = BEGINNING
 
 
 class Schedule(Message):
-    steps: int = Field(ge=1, lt=2**31)
+    steps: Count
     prompts_per_step: int = Field(ge=1, le=4096)
     max_staleness: int = Field(ge=0, le=16)
     weights: tuple[Annotated[float, Field(gt=0, le=1e12)], ...] = Field((1,), min_length=1, max_length=32)
     """The weight of each environment."""
     outside: Many[Count] = Field([], max_length=32)
     """The indices of the Atropos environments, whose slots are filled by pushed groups and are never leased."""
+    start: Start = BEGINNING
 
     @classmethod
-    def of(cls, spec: RunSpec) -> Self:
+    def of(cls, spec: RunSpec, start: Start = BEGINNING) -> Self:
         return cls(
-            steps=spec.training.steps,
+            start=start,
+            steps=0 if spec.evaluate_only else spec.training.steps,
             prompts_per_step=spec.training.prompts_per_step,
             max_staleness=spec.training.max_staleness,
             weights=tuple(environment.weight for environment in spec.environments),
@@ -245,6 +273,8 @@ class AttemptRequest(Message):
     after: int = Field(ge=0, lt=2**30)
     """The last attempt that the trainer knows of, in case the ledger was lost."""
     schedule: Schedule
+    changed: bool = False
+    """Whether the experiment has just changed, which voids the groups that were sampled ahead."""
 
 
 class Publication(Message):
@@ -255,6 +285,8 @@ class Publication(Message):
 class EvaluationRequest(Message):
     version: Version
     rows: int = Field(ge=1, le=MAX_EVAL_ROWS)
+    first: Count = 0
+    """A large evaluation goes in parts, and the opening of each one discards those before it."""
 
 
 class Commit(Message):
@@ -267,6 +299,7 @@ class Batch(Message):
     groups: list[Group]
     dropped: list[str]
     """The cause for each group that was dropped on the way."""
+    dropped_results: list[RowResult] = []
 
 
 class Progress(Message):
@@ -274,10 +307,19 @@ class Progress(Message):
 
     phase: Literal["starting", "training", "evaluating", "saving", "checking", "complete"] = "starting"
     step: Count = 0
+    """The last step trained. For `grpo eval`, it is the number of rows evaluated."""
+    total: Count | None = None
     committed: Count = 0
     """The newest step that a checkpoint holds. The rollout API fills it in from its ledger."""
     reward: float | None = None
     tokens_per_second: float | None = None
+    completion_length: float | None = None
+    truncated_fraction: float | None = None
+    logprob_diff: float | None = None
+    seconds_left: float | None = None
+    timeouts: Count = 0
+    last_timeout: str | None = Field(None, max_length=500)
+    """The rollout API fills in these two from the env workers' reports."""
     eval_before: float | None = None
     eval_after: float | None = None
     alarms: Many[Alarm] = Field([], max_length=8)

@@ -9,6 +9,8 @@ from grpo.plumbing.connection import Connection, Unreachable
 from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
 from grpo.spec import RunSpec
 
+SOLVED_AT_ONCE = 50_000
+
 log = logging.getLogger(__name__)
 
 
@@ -62,8 +64,20 @@ class RolloutClient:
     def publish(self, version: m.Version, replicas: list[str]) -> None:
         self._call("POST", "/versions", m.Publication(version=version, replicas=replicas))
 
-    def open_evaluation(self, version: m.Version, rows: int) -> None:
-        self._call("POST", "/evaluations", m.EvaluationRequest(version=version, rows=rows))
+    def open_evaluation(self, version: m.Version, rows: int, first: int = 0) -> None:
+        self._call("POST", "/evaluations", m.EvaluationRequest(version=version, rows=rows, first=first))
+
+    def add_solved(self, attempt: int, rows: list[tuple[str, int, int]]) -> None:
+        for start in range(0, len(rows), SOLVED_AT_ONCE):
+            part = m.SolvedRows(rows=rows[start : start + SOLVED_AT_ONCE])
+            self._call("POST", f"/solved?attempt={attempt}", part)
+
+    def solved(self, attempt: int, after: int, until: int) -> list[tuple[str, int, int]]:
+        path = f"/solved?attempt={attempt}&after={after}&until={until}"
+        return m.SolvedRows.model_validate_json(self._call("GET", path)).rows
+
+    def note_timeout(self, message: str) -> None:
+        self._call("POST", "/timeouts", m.Timeout(message=message[:500]))
 
     def batch(self, attempt: int, kind: m.Kind, step: int) -> m.Batch:
         return m.Batch.model_validate_json(self._call("GET", f"/batches/{kind}/{step}?attempt={attempt}"))

@@ -7,15 +7,15 @@ import shutil
 import tarfile
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO
 
+from grpo.cluster import helper_pod
 from grpo.cluster.kubectl import Kubectl
+from grpo.plumbing.archives import unpack
 from grpo.plumbing.errors import RunError
 from grpo.spec import SpecError
-from grpo.spec.plan import Role
+from grpo.spec.plan import LEADING_ROLES, Role
 from grpo.spec.pods import DNS_LABEL
 from grpo.spec.status import Outputs, RunStatus
 from grpo_operator import pod_state
@@ -26,14 +26,17 @@ from grpo_operator.objects import Object, name_of
 
 RECORD = "grporun.json"
 """The resource as it was at the download. It also marks the folder as this run's."""
-_READER_START_SECONDS = 300
+
+
+def get_run(kubectl: Kubectl, name: str) -> Object:
+    if not re.fullmatch(DNS_LABEL, name):
+        raise SpecError(f"{name}: not the name of a run")
+    return kubectl.get("grporuns.grpo.dev", name)
 
 
 def fetch(kubectl: Kubectl, name: str, folder: Path, checkpoints: bool) -> str:
     """Downloads the outputs and returns the run's state. Files in `folder` are replaced only once all have arrived."""
-    if not re.fullmatch(DNS_LABEL, name):
-        raise SpecError(f"{name}: not the name of a run")
-    resource = kubectl.get("grporuns.grpo.dev", name)
+    resource = get_run(kubectl, name)
     status = RunStatus.model_validate(resource.get("status", {}))
     if status.outputs is None:
         raise RunError(
@@ -48,7 +51,7 @@ def fetch(kubectl: Kubectl, name: str, folder: Path, checkpoints: bool) -> str:
         ) as path:
             staging = Path(path)
             if not _copy_from_trainer(kubectl, pods, staging, checkpoints):
-                with _reader(kubectl, resource, status.outputs) as pod:
+                with reader(kubectl, resource, status.outputs) as pod:
                     _copy(kubectl, pod, staging, checkpoints)
             _add_logs(kubectl, pods, staging)
             if status.state == "Failed":
@@ -64,19 +67,6 @@ def fetch(kubectl: Kubectl, name: str, folder: Path, checkpoints: bool) -> str:
     return status.state or "Pending"
 
 
-def unpack(stream: IO[bytes], folder: Path) -> None:
-    """Extracts only plain files below `folder`, since the archive comes from a pod that runs other people's code."""
-    with tarfile.open(fileobj=stream, mode="r|", bufsize=2**20) as archive:
-        for member in archive:
-            target = (folder / member.name).resolve()
-            source = archive.extractfile(member) if member.isfile() else None
-            if source is None or not target.is_relative_to(folder.resolve()):
-                raise RunError(f"refusing {member.name!r}, which is not a plain file among the outputs")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file:
-                shutil.copyfileobj(source, file, 2**20)
-
-
 def _check_folder(folder: Path, resource: Object) -> None:
     if folder.exists() and any(not each.name.startswith(".grpo-") for each in folder.iterdir()):
         record = folder / RECORD
@@ -89,7 +79,7 @@ def _copy_from_trainer(kubectl: Kubectl, pods: list[Object], folder: Path, check
 
     While the trainer runs, a reader pod on another node could not attach its volume.
     """
-    trainer = min((pod for pod in pods if pod_state.role_of(pod) == Role.TRAINER), key=name_of, default=None)
+    trainer = min((pod for pod in pods if pod_state.role_of(pod) in LEADING_ROLES), key=name_of, default=None)
     if trainer is None or pod_state.phase_of(trainer) != "Running" or pod_state.has_exited(trainer):
         return False
     try:
@@ -101,22 +91,10 @@ def _copy_from_trainer(kubectl: Kubectl, pods: list[Object], folder: Path, check
     return True
 
 
-@contextmanager
-def _reader(kubectl: Kubectl, resource: Object, outputs: Outputs) -> Iterator[str]:
-    reader = reader_pod(resource, outputs, secrets.token_hex(3))
-    name = name_of(reader)
-    kubectl("create", "--filename=-", document=reader)
-    try:
-        try:
-            kubectl("wait", f"pod/{name}", "--for=condition=Ready", f"--timeout={_READER_START_SECONDS}s")
-        except RunError as error:
-            cause = pod_state.why_it_waits(kubectl.get("pod", name))
-            raise RunError(
-                f"the pod to read {outputs.claim} did not start: {cause.message if cause else error}"
-            ) from None
-        yield name
-    finally:
-        kubectl("delete", "pod", name, "--wait=false", "--ignore-not-found")
+def reader(kubectl: Kubectl, resource: Object, outputs: Outputs) -> AbstractContextManager[str]:
+    return helper_pod.started(
+        kubectl, reader_pod(resource, outputs, secrets.token_hex(3)), f"read {outputs.claim}"
+    )
 
 
 def _copy(kubectl: Kubectl, pod: str, folder: Path, checkpoints: bool) -> None:
@@ -143,7 +121,7 @@ def _add_logs(kubectl: Kubectl, pods: list[Object], folder: Path) -> None:
     logs: dict[Role, str] = defaultdict(str)
     for pod in pods:
         role = Role(pod_state.role_of(pod))
-        if role is not Role.TRAINER and pod_state.phase_of(pod) != "Pending":
+        if role not in LEADING_ROLES and pod_state.phase_of(pod) != "Pending":
             try:
                 logs[role] += kubectl("logs", name_of(pod), f"--container={CONTAINER}", "--prefix")
             except RunError as error:

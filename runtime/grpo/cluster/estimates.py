@@ -52,7 +52,7 @@ def estimate(spec: RunSpec, base: Path) -> Estimates:
         role, size = pod.roles[0], sum(parts.values())
         if has_own_cache(spec, pod) and spec.storage.model_cache_size is None:
             needs["storage.modelCacheSize"] = sum(footprint.model_cache().values())
-        given = getattr(spec.pods, role).resources or spec.pods.all.resources
+        given = getattr(spec.pods, role.section).resources or spec.pods.all.resources
         default_gib = int(DEFAULT_REQUESTS[role]["memory"].removesuffix("Gi"))
         if size > default_gib * GIB and not (given and sets_memory(given.model_dump())):
             needs[memory_field(role)] = max(size, needs.get(memory_field(role), 0))
@@ -62,7 +62,7 @@ def estimate(spec: RunSpec, base: Path) -> Estimates:
 def keeping_live(fresh: Estimates | None, document: Object, live: Object) -> Estimates:
     """Returns the estimates with which `document` changes nothing that must not change in the `live` run.
 
-    Volumes keep their sizes for good, and memory requests follow `fresh` only while the run is suspended.
+    Volumes keep their sizes for good, and memory requests follow `fresh` only when the pods may be replaced.
     """
     annotations = live["metadata"].get("annotations", {})
     recorded = {
@@ -71,7 +71,10 @@ def keeping_live(fresh: Estimates | None, document: Object, live: Object) -> Est
         if key.startswith(ESTIMATE_PREFIX)
     }
     kept = recorded
-    if fresh is not None and any(each["spec"].get("suspend") for each in (document, live)):
+    accepts_changes = document["spec"].get("acceptChanges") not in (None, live["spec"].get("acceptChanges"))
+    if fresh is not None and (
+        accepts_changes or any(each["spec"].get("suspend") for each in (document, live))
+    ):
         kept = {path: value for path, value in recorded.items() if path.startswith("storage.")}
         kept |= {path: value for path, value in fresh.items() if path.startswith("pods.")}
     # A field that the file sets, or that someone has edited on the cluster, is no longer ours to write.

@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from grpo.plumbing.errors import RunError
@@ -16,30 +16,45 @@ class Kubectl:
     namespace: str | None = None
     context: str | None = None
 
-    def __call__(self, *arguments: str, document: dict[str, Any] | None = None) -> str:
-        with self.stream(*arguments, document=document) as output:
-            return output.read().decode(errors="replace")
+    def within(self, namespace: str | None) -> "Kubectl":
+        """Returns a kubectl for a run's own namespace, if it has one."""
+        return replace(self, namespace=namespace or self.namespace)
+
+    def __call__(
+        self, *arguments: str, document: dict[str, Any] | None = None, given: IO[bytes] | None = None
+    ) -> str:
+        """kubectl's standard input is `document`, or the file `given`."""
+        with tempfile.TemporaryFile() as own:
+            if document is not None:
+                own.write(json.dumps(document).encode())
+                own.seek(0)
+            with self.stream(*arguments, given=given or own) as output:
+                return output.read().decode(errors="replace")
 
     def get(self, *arguments: str) -> dict[str, Any]:
         return json.loads(self("get", "--output=json", *arguments))
 
     @contextmanager
-    def stream(self, *arguments: str, document: dict[str, Any] | None = None) -> Iterator[IO[bytes]]:
-        """Runs kubectl with `document` as its standard input, and yields its output as a stream."""
+    def stream(self, *arguments: str, given: IO[bytes] | None = None) -> Iterator[IO[bytes]]:
+        """Runs kubectl, and yields its output as a stream."""
         scope = [f"--{name}={value}" for name, value in vars(self).items() if value is not None]
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
-            if document is not None:
-                given.write(json.dumps(document).encode())
-                given.seek(0)
+        with tempfile.TemporaryFile() as errors:
             try:
                 process = subprocess.Popen(
-                    ["kubectl", *scope, *arguments], stdin=given, stdout=subprocess.PIPE, stderr=errors
+                    ["kubectl", *scope, *arguments],
+                    stdin=given or subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
                 )
             except FileNotFoundError:
                 raise RunError("this command needs kubectl on the PATH") from None
             with process:
                 assert process.stdout is not None
-                yield process.stdout
+                try:
+                    yield process.stdout
+                except BaseException:
+                    process.kill()
+                    raise
                 process.stdout.read()
             if process.returncode:
                 errors.seek(0)

@@ -31,10 +31,9 @@ class ClusterVariants:
         name = run.metadata.name
         with contextlib.nullcontext() if run.spec.queue_name else self._turn:
             with self._sizing:
-                document = submit.sized(run, self._base, log.warning, self._kubectl)
-            submit.apply(self._kubectl, document)
-            while not (status := self._status(name)).finished:
-                time.sleep(POLL_SECONDS)
+                packed = submit.sized(run, self._base, log.warning, self._kubectl)
+            submit.apply(self._kubectl, packed)
+            status = finished(self._kubectl, name)
         if status.outputs and (status.step or status.state == "Complete"):
             download.fetch(self._kubectl, name, folder, checkpoints=False)
         if status.state == "Failed":
@@ -42,5 +41,12 @@ class ClusterVariants:
         assert status.completion_time and status.start_time
         return (status.completion_time - status.start_time).total_seconds()
 
-    def _status(self, name: str) -> RunStatus:
-        return RunStatus.model_validate(self._kubectl.get("grporuns.grpo.dev", name).get("status", {}))
+
+def finished(kubectl: Kubectl, name: str) -> RunStatus:
+    """Waits until the run has completed or failed."""
+    while True:
+        if (
+            status := RunStatus.model_validate(kubectl.get("grporuns.grpo.dev", name).get("status", {}))
+        ).finished:
+            return status
+        time.sleep(POLL_SECONDS)

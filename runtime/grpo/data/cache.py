@@ -38,7 +38,7 @@ def entry(parent: Path, key: str, make: Callable[[Path], None]) -> Path:
             partial.mkdir()
             try:
                 make(partial)
-                for path in partial.iterdir():
+                for path in filter(Path.is_file, partial.rglob("*")):
                     with path.open("rb") as file:
                         os.fsync(file.fileno())
                 partial.rename(folder)

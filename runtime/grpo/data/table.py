@@ -76,7 +76,7 @@ class Table:
 
     def leave_out(self, indices: np.ndarray) -> None:
         """Hides the rows with these indices, which must be in ascending order."""
-        self._kept_before = indices - np.arange(len(indices))
+        self.left_out, self._kept_before = indices, indices - np.arange(len(indices))
 
     def __len__(self) -> int:
         return self.count - len(self._kept_before)
@@ -84,7 +84,10 @@ class Table:
     def __getitem__(self, position: int) -> Row:
         if not 0 <= position < len(self):
             raise IndexError(position)
-        return self.row(position + int(np.searchsorted(self._kept_before, position, side="right")))
+        return self.row(self.index_at(position))
+
+    def index_at(self, position: int) -> int:
+        return position + int(np.searchsorted(self._kept_before, position, side="right"))
 
     def row(self, index: int) -> Row:
         number = bisect.bisect_right(self._starts, index) - 1

@@ -26,6 +26,8 @@ class LoadedEnvironment:
     tools: Tools | None
     agent: Code | None
     script: Path | None
+    evaluated: Table | None
+    """The rows of an evaluation: the held-out ones, unless `grpo eval` takes the training rows."""
 
     @property
     def tables(self) -> list[Table]:
@@ -33,7 +35,7 @@ class LoadedEnvironment:
 
     @property
     def eval_rows(self) -> int:
-        return len(self.held_out) if self.held_out else 0
+        return len(self.evaluated) if self.evaluated else 0
 
     @property
     def several_turns(self) -> bool:

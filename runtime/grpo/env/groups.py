@@ -13,6 +13,7 @@ from grpo.clients.messages import MAX_REWARD, Group, Sample, Task
 from grpo.clients.replica import Generation
 from grpo.clients.scorer import ScorerClient
 from grpo.data.conversations import roles_and_texts
+from grpo.env.environment import LoadedEnvironment
 from grpo.env.episodes.agents import Agent
 from grpo.env.episodes.turns import (
     Conversation,
@@ -25,12 +26,14 @@ from grpo.env.episodes.turns import (
 from grpo.env.order import pick_evaluation, pick_training
 from grpo.env.rewards.kinds import LoadedReward
 from grpo.env.rewards.scores import Call, Part, Scores, TrainerState, combined
+from grpo.env.solved import IsSolved
 from grpo.env.user_code.code import Code
-from grpo.env.user_code.sandbox import Fault, Process, ProcessLost
+from grpo.env.user_code.sandbox import Fault, Process, ProcessLost, TimedOut
 from grpo.env.workload import Workload
 from grpo.plumbing.errors import FatalError
 from grpo.plumbing.waiting import in_thread
 from grpo.spec import RunSpec
+from grpo.spec.mix import BEGINNING, Start
 
 RETRY_SECONDS = 0.5
 """The pause before the first retry. It doubles with each further retry."""
@@ -47,17 +50,30 @@ class PersistentFault(FatalError):
 class GroupBuilder:
     """Samples and scores the group for one task."""
 
-    def __init__(self, spec: RunSpec, workload: Workload, task: Task, generate: Generate) -> None:
+    def __init__(
+        self,
+        spec: RunSpec,
+        workload: Workload,
+        task: Task,
+        generate: Generate,
+        start: Start = BEGINNING,
+        is_solved: IsSolved | None = None,
+        on_timeout: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._on_timeout = on_timeout
         self._spec, self._workload, self._task, self._generate = spec, workload, task, generate
         environments, self._training = workload.environments, task.kind == "train"
         if self._training:
             sizes = [len(each.train) if each.train else 0 for each in environments]
             weights = tuple(each.weight for each in spec.environments)
-            pick = pick_training(task, spec.seed, spec.training.prompts_per_step, sizes, weights)
+            solved = functools.partial(_is_solved_at, environments, is_solved) if is_solved else None
+            pick = pick_training(
+                task, spec.seed, spec.training.prompts_per_step, sizes, weights, start, solved
+            )
         else:
             pick = pick_evaluation(task, spec.seed, [each.eval_rows for each in environments])
         self._environment = environments[pick.environment]
-        table = self._environment.train if self._training else self._environment.held_out
+        table = self._environment.train if self._training else self._environment.evaluated
         assert table
         self._table, self._row = table, table[pick.row]
         self._seed, self.where = pick.seed, self._row.where
@@ -186,6 +202,8 @@ class GroupBuilder:
                 return work()
             except Fault as fault:
                 message = f"{field}: on {self.where}, {who} {fault}"
+                if isinstance(fault, TimedOut):
+                    self._on_timeout(message)
             if retries == self._spec.env.reward_retries:
                 break
             log.warning("%s; trying again", message)
@@ -216,7 +234,7 @@ class GroupBuilder:
             "step": self._task.step,
             "group": self._task.slot,
             "environment": self._environment.spec.name,
-            "held_out": not self._training,
+            "held_out": self._table is self._environment.held_out,
             "row": self._row.index,
             "prompt": roles_and_texts(call.prompt),
             "completion": self._text(episode),
@@ -226,6 +244,14 @@ class GroupBuilder:
             "rewards": {agent.name: episode.reward} if agent else {},
             "error": error,
         }
+
+
+def _is_solved_at(
+    environments: list[LoadedEnvironment], is_solved: IsSolved, index: int, position: int
+) -> bool:
+    own = environments[index]
+    assert own.train
+    return is_solved(own.spec.name, own.train.index_at(position))
 
 
 def _in_parallel(calls: Iterable[Callable[[], T]]) -> list[T]:

@@ -4,13 +4,13 @@ import functools
 import hashlib
 import random
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from grpo.clients.messages import Task
-from grpo.spec.mix import place_of
+from grpo.spec.mix import BEGINNING, Start, place_of
 
 SHUFFLED_ROWS = 2**25
 """The most rows whose shuffled order is held in memory. For a larger dataset, each row's place is computed."""
@@ -26,17 +26,29 @@ class Pick(NamedTuple):
 
 
 def pick_training(
-    task: Task, seed: int, prompts_per_step: int, sizes: Sequence[int], weights: tuple[float, ...]
+    task: Task,
+    seed: int,
+    prompts_per_step: int,
+    sizes: Sequence[int],
+    weights: tuple[float, ...],
+    start: Start = BEGINNING,
+    is_solved: Callable[[int, int], bool] | None = None,
 ) -> Pick:
     """Picks the row for a training task. Each environment goes through its rows in a new order every epoch."""
-    environment, position = place_of(task.step, task.slot, prompts_per_step, weights)
+    environment, position = place_of(task.step, task.slot, prompts_per_step, weights, start)
     size = sizes[environment]
     if task.tries:
         # The replacement for a dropped group is drawn at random, so that no other slot's row shifts.
         row = _hash(seed, "replacement", task.step, task.slot, task.tries) % size
     else:
         epoch, index = divmod(position, size)
-        row = _row_at(index, size, _hash(seed, "order", environment, epoch))
+        order = start.orders[environment] if start.orders else environment
+        row = _row_at(index, size, _hash(seed, "order", order, epoch))
+    if is_solved and is_solved(environment, row):
+        # So is that for a solved row. If all rows are solved, the run goes on with them.
+        shuffle = _hash(seed, "unsolved", task.step, task.slot, task.tries)
+        others = (_permuted(index, size, shuffle) for index in range(size))
+        row = next((each for each in others if not is_solved(environment, each)), row)
     return Pick(environment, row, _hash(seed, "train", task.step, task.slot, task.tries))
 
 

@@ -51,11 +51,15 @@ class Scored(NamedTuple):
 def read_written(file: Path) -> Iterator[tuple[str, CompletionLine]]:
     with reading(str(file)), file.open(encoding="utf-8-sig") as lines:
         for place, values, _ in json_rows(lines, str(file)):
-            try:
-                yield f"{file} {place}", CompletionLine.model_validate(values)
-            except ValidationError as error:
-                first = error.errors()[0]
-                raise SpecError(f"{file} {place}: {first['loc'][0]}: {first['msg']}") from None
+            yield parse_written(f"{file} {place}", values)
+
+
+def parse_written(place: str, values: object) -> tuple[str, CompletionLine]:
+    try:
+        return place, CompletionLine.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise SpecError(": ".join([place, *map(str, first["loc"][:1]), first["msg"]])) from None
 
 
 def replay(

@@ -11,15 +11,17 @@ import time
 import uuid
 from collections.abc import Callable
 
+from grpo.clients.archives import Archives
 from grpo.clients.atropos import configuration
 from grpo.clients.heartbeat import Heartbeat
-from grpo.clients.messages import Drop, FailedGroup, Task, has_spread
+from grpo.clients.messages import Drop, FailedGroup, RowResult, Task, has_spread
 from grpo.clients.replica_pool import ReplicaPool
 from grpo.clients.rollout import RolloutClient
 from grpo.clients.scorer import ScorerClient
 from grpo.data.store import Progress
 from grpo.env import atropos
 from grpo.env.groups import GroupBuilder, PersistentFault
+from grpo.env.solved import SolvedRows
 from grpo.env.workload import Workload
 from grpo.outputs.folder import FAILED_GROUPS
 from grpo.plumbing.connection import Refused, Unreachable
@@ -27,6 +29,7 @@ from grpo.plumbing.errors import FatalError
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.telemetry import idleness
 from grpo.plumbing.waiting import patience
+from grpo.spec.mix import Start
 from grpo.spec.plan import Variable
 
 MAX_TASKS = 256
@@ -47,13 +50,18 @@ class Worker:
             heartbeat,
         )
         revisions = json.loads(os.environ.get(Variable.REVISIONS, "{}")) or rollout.revisions()
-        self._workload = Workload(settings.spec, settings.base, settings.state, revisions, _log_progress())
+        # On one machine, the workers share the cache in which packages are kept.
+        archives = Archives(settings.rollout_url, settings.token) if Variable.HOST in os.environ else None
+        self._workload = Workload(
+            settings.spec, settings.base, settings.state, revisions, _log_progress(), archives=archives
+        )
         self._replicas = ReplicaPool(
             settings.token,
             patience(settings.spec),
             heartbeat.call_while_alive,
             settings.spec.inference.data_parallel,
         )
+        self._solved = SolvedRows(rollout, settings.spec.training.max_staleness)
         self._scorer = ScorerClient(settings.token, heartbeat)
         self._failures: queue.SimpleQueue[BaseException] = queue.SimpleQueue()
 
@@ -65,7 +73,7 @@ class Worker:
         self._heartbeat.announce(inputs=workload.inputs)
         log.info("data and rewards are in order; waiting for tasks")
         for each in workload.environments:
-            if each.script:
+            if each.script and not self._spec.evaluate_only:
                 config = configuration(
                     self._spec, each.spec, workload.model.name, settings.rollout_url, settings.token
                 )
@@ -100,12 +108,12 @@ class Worker:
             self._replicas.use(leases.replicas, leases.version if names_adapters else None)
             for task in leases.tasks:
                 in_progress.append(task)
-                self._start(self._work_on, task)
+                self._start(self._work_on, task, leases.start)
 
-    def _work_on(self, task: Task) -> None:
+    def _work_on(self, task: Task, start: Start) -> None:
         try:
             with idleness.working():
-                self._complete(task)
+                self._complete(task, start)
         except (Unreachable, Refused) as error:
             # If a replica or an adapter has gone, or the trainer has started over, the task is released to be
             # leased again.
@@ -117,8 +125,12 @@ class Worker:
         finally:
             self._heartbeat.tasks.remove(task)
 
-    def _complete(self, task: Task) -> None:
-        builder = GroupBuilder(self._spec, self._workload, task, self._replicas.for_group())
+    def _complete(self, task: Task, start: Start) -> None:
+        skips = task.kind == "train" and self._spec.training.skip_solved_after is not None
+        is_solved, generate = self._solved.as_of(task) if skips else None, self._replicas.for_group()
+        builder = GroupBuilder(
+            self._spec, self._workload, task, generate, start, is_solved, self._rollout.note_timeout
+        )
         try:
             group = builder.make_group(self._scorer, with_reference=self._settings.plan.reference == "scorer")
         except PersistentFault as fault:
@@ -132,7 +144,8 @@ class Worker:
         if task.kind == "train" and all(reward is None for reward in rewards):
             self._drop(Drop(task=task, cause="no_reward"), f"every reward returned None on {builder.where}")
         elif task.kind == "train" and task.tries < self._spec.algorithm.refills and not has_spread(rewards):
-            self._rollout.drop(Drop(task=task, cause="no_spread"))
+            result = RowResult.of(group, self._spec.evaluation.pass_reward) if skips else None
+            self._rollout.drop(Drop(task=task, cause="no_spread", result=result))
         else:
             self._rollout.submit(task, group)
 

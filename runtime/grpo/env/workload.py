@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from grpo.chat.chat import Chat
+from grpo.clients.archives import Archives
 from grpo.clients.messages import MAX_EVAL_ROWS, Inputs
 from grpo.data.files import Files
+from grpo.data.pass_rates import keep_within_range
 from grpo.data.store import Progress
 from grpo.data.table import Table, require_disjoint
 from grpo.env.environment import LoadedEnvironment
@@ -18,7 +20,7 @@ from grpo.env.rewards.kinds import Function, LoadedReward, Model, Service
 from grpo.env.survey import Survey, survey
 from grpo.env.user_code import packages
 from grpo.env.user_code.code import Code
-from grpo.env.user_code.lookup import examine, find_code, require_columns
+from grpo.env.user_code.lookup import examine, find_code, find_script, require_columns
 from grpo.env.user_code.sandbox import Sandbox
 from grpo.models.families import served_from_own_folder, slides_in_every_layer
 from grpo.models.pretrained import locate_model, pinned, require_weights
@@ -46,24 +48,26 @@ class Workload:
         revisions: Mapping[str, str],
         progress: Progress = lambda *_: None,
         for_training: bool = True,
+        archives: Archives | None = None,
     ) -> None:
         """Raises `SpecError`, naming the field, for whatever would stop the run later."""
         self.spec, self._base, self._scratch, self._progress = spec, base, scratch, progress
         self.revisions = dict(revisions)
         model = locate_model(spec, base, revisions)
-        self.files = Files(spec.files, base, scratch / "files")
+        self.files = Files(spec.files, base, scratch / "files", spec.include)
         self.warnings: list[str] = []
+        self.notes: list[str] = []
         # An earlier start may have left its copies of the rows there.
         shutil.rmtree(scratch / "rows", ignore_errors=True)
         fields = {f"spec.environments[{index}]": each for index, each in enumerate(spec.environments)}
         tables = {field: self._read_data(each, field) for field, each in fields.items()}
-        if (held_out := sum(len(own) for _, own in tables.values() if own)) > MAX_EVAL_ROWS:
-            raise SpecError(
-                f"spec.environments: {held_out:,} held-out rows is over the limit of {MAX_EVAL_ROWS:,}"
-            )
-        if spec.evaluation.keep_best and not held_out:
-            raise SpecError("spec.evaluation.keepBest: needs an environment with an evalDataset")
-        self.sandbox = Sandbox(spec.env.processes, packages.install(spec.env.packages, scratch / "packages"))
+        held_out = sum(len(own) for _, own in tables.values() if own)
+        takes_training_rows = bool(spec.evaluate_only and spec.evaluate_only.rows == "dataset")
+        _require_rows_to_evaluate(spec, held_out)
+        installed = packages.installed(spec.env.packages, archives)
+        self.sandbox = Sandbox(
+            spec.env.processes, installed, self.files.folders[-1] if spec.include else None
+        )
         try:
             code = {field: self._load_code(each, field, tables[field]) for field, each in fields.items()}
             self.model = pinned(model, POLICY)
@@ -72,7 +76,10 @@ class Workload:
             self.environments: list[LoadedEnvironment] = []
             for field, each in fields.items():
                 (train, held), chat = tables[field], self._chat(each, field)
-                self.environments.append(LoadedEnvironment(each, field, chat, train, held, *code[field]))
+                evaluated = train if takes_training_rows else held
+                self.environments.append(
+                    LoadedEnvironment(each, field, chat, train, held, *code[field], evaluated)
+                )
             for environment in self.environments:
                 _require_format(environment)
             if for_training:
@@ -125,12 +132,12 @@ class Workload:
                 spec.tools, f"{field}.tools", self.files, self.sandbox, self.spec.env.reward_timeout_seconds
             )
         if spec.agent:
-            agent = find_code(spec.agent, f"{field}.agent", self.files)
+            agent = find_code(spec.agent, f"{field}.agent", self.files, self.sandbox)
             required = examine(agent, self.sandbox, agents.required_columns)
             for table in tables:
                 require_columns(agent, required, agents.ARGUMENTS, table.columns, table.field)
         if spec.atropos and spec.atropos.script:
-            script = self.files.find(spec.atropos.script, f"{field}.atropos.script")
+            script = find_script(spec.atropos.script, f"{field}.atropos.script", self.files)
         return rewards, tools, agent, script
 
     def _load_reward(self, reward: Reward, field: str, tables: list[Table]) -> LoadedReward:
@@ -156,6 +163,9 @@ class Workload:
     def _survey(self, environment: LoadedEnvironment, table: Table) -> Survey:
         found = survey(environment, table, self._progress)
         self.warnings += found.warnings
+        # With `grpo eval`, the training rows are either not used, or about to get their pass rates.
+        if table.dataset.pass_rate and not (self.spec.evaluate_only and table is environment.train):
+            self.notes.append(keep_within_range(table, environment.spec.name, self.files))
         if found.tools_at:
             environment.chat.require_calls(f"{found.tools_at} has tools, and so the run")
         if found.mapping:
@@ -168,7 +178,7 @@ class Workload:
         needed, budget = spec.sampling.max_tokens + 1, f"maxTokens is {spec.sampling.max_tokens}"
         for loaded in self.environments:
             for table in loaded.tables:
-                own = table is loaded.held_out and spec.evaluation.max_tokens
+                own = table is loaded.evaluated and spec.evaluation.max_tokens
                 found, completion = self._survey(loaded, table), own or spec.sampling.max_tokens
                 longest, where = found.longest, found.longest_at
                 if longest + completion > needed:
@@ -203,6 +213,22 @@ class Workload:
             check_extra_args(spec.inference.extra_args, owned_flags=owned)
         except ValueError as error:
             raise SpecError(f"spec.inference.extraArgs: {error}") from None
+
+
+def _require_rows_to_evaluate(spec: RunSpec, held_out: int) -> None:
+    if not spec.evaluate_only:
+        if held_out > MAX_EVAL_ROWS:
+            raise SpecError(
+                f"spec.environments: {held_out:,} held-out rows is over the limit of {MAX_EVAL_ROWS:,}"
+            )
+        if spec.evaluation.keep_best and not held_out:
+            raise SpecError("spec.evaluation.keepBest: needs an environment with an evalDataset")
+    elif not any(each.dataset for each in spec.environments):
+        raise SpecError("spec.environments: none has rows to evaluate, since Atropos makes its own")
+    elif spec.evaluate_only.rows == "evalDataset" and not held_out:
+        raise SpecError(
+            "spec.environments: none has an evalDataset; add one, or evaluate with --training-rows"
+        )
 
 
 def _require_format(environment: LoadedEnvironment) -> None:

@@ -22,7 +22,7 @@ from typing import IO, NoReturn
 from grpo.plumbing.imports import uncollected
 from grpo.spec.plan import Role
 
-ROLES = (Role.ENV, Role.TRAINER, Role.INFERENCE, Role.SCORER)
+ROLES = (Role.ENV, Role.TRAINER, Role.INFERENCE, Role.SCORER, Role.EVALUATOR)
 PRELOADED = (
     "grpo.cli.main",
     "grpo.roles",

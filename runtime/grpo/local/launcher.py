@@ -15,12 +15,12 @@ from grpo.clients.rollout import RolloutClient
 from grpo.local.fork_server import ForkServer
 from grpo.local.machine import gpu_variables
 from grpo.local.process import RoleProcess
-from grpo.local.supervisor import PodProcesses, count_signals
+from grpo.local.supervisor import PodProcesses, counting_signals
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import RunError, describe
 from grpo.plumbing.settings import LOOPBACK, listen
 from grpo.spec import GRPORun
-from grpo.spec.plan import Exit, Plan, Pod, Role, Variable
+from grpo.spec.plan import LEADING_ROLES, Exit, Plan, Pod, Role, Variable
 
 
 class Launcher:
@@ -41,6 +41,8 @@ class Launcher:
         self._state = outputs.state
         if not outputs.checkpoint_steps():  # Without a checkpoint, old state may be another experiment's.
             shutil.rmtree(self._state, ignore_errors=True)
+        for unpacked in self._state.glob("env-*/files*"):  # They may hold files that the spec no longer has.
+            shutil.rmtree(unpacked)
         self._state.mkdir(mode=0o700, exist_ok=True)
         (self._state / "spec.json").write_text(run.model_dump_json(), encoding="utf-8")
 
@@ -65,7 +67,10 @@ class Launcher:
 
     def run(self, show: Callable[[Progress], None], tell: Callable[[str], None]) -> None:
         """Returns when the run is complete. If it fails, the reason is written to the summary and raised."""
-        signals = count_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        with counting_signals(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+            self._run(signals, show, tell)
+
+    def _run(self, signals: list[int], show: Callable[[Progress], None], tell: Callable[[str], None]) -> None:
         self._outputs.summary.unlink(missing_ok=True)
         try:
             try:
@@ -73,13 +78,16 @@ class Launcher:
                     self._start(pod)
                 while not self._complete(tell):
                     if signals:
-                        tell("Stopping after a checkpoint; press Ctrl-C again to stop without one.")
+                        if self._layout.pods[-1].roles[0] == Role.TRAINER:
+                            tell("Stopping after a checkpoint; press Ctrl-C again to stop without one.")
                         raise RunError("interrupted; the same command resumes the run")
                     if progress := self._rollout.status():
                         show(progress)
                         if progress.committed > self._committed:
                             self._committed, self._restarts_since_checkpoint = progress.committed, 0
                     time.sleep(0.1)
+                if progress := self._rollout.status():  # The last step may have come after the last look.
+                    show(progress)
             finally:
                 # The first rank goes first, since it needs all the others for its checkpoint.
                 for pod in sorted(self._pods, key=lambda pod: pod.name != "trainer"):
@@ -98,7 +106,7 @@ class Launcher:
         for pod, processes in list(self._pods.items()):
             if not (ended := processes.ended(self._frozen_seconds)):
                 continue
-            if ended.role == Role.TRAINER and ended.exit_code() == Exit.DONE:
+            if ended.role in LEADING_ROLES and ended.exit_code() == Exit.DONE:
                 return True
             failure = f"{ended.role} failed: {ended.error_message()}"
             counts = ended.exit_code() not in (Exit.STOPPED, Exit.REGROUP)

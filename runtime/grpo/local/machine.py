@@ -54,7 +54,8 @@ def fit(spec: RunSpec, gpus: list[str]) -> Plan:
             "spec.inference.engine: vLLM is not installed; install grpo-operator with its `vllm` extra, "
             "or set this to transformers"
         )
-    if spec.training.optimizer == "adamw_8bit" and importlib.util.find_spec("bitsandbytes") is None:
+    needs_8bit = spec.training.optimizer == "adamw_8bit" and not spec.evaluate_only
+    if needs_8bit and importlib.util.find_spec("bitsandbytes") is None:
         raise SpecError("spec.training.optimizer: adamw_8bit needs grpo-operator's `8bit` extra")
     return layout
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from grpo.plumbing.errors import RunError
 from grpo.plumbing.progress import Traffic
 from grpo.plumbing.settings import read_settings
 from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
-from grpo.spec.plan import GRACE_SECONDS, Exit, Role, Variable
+from grpo.spec.plan import GRACE_SECONDS, LEADING_ROLES, Exit, Role, Variable
 
 Start = Callable[[Role, Mapping[str, str], Path], RoleProcess]
 
@@ -71,26 +72,32 @@ class PodProcesses:
             process.kill()
 
 
-def count_signals(*numbers: signal.Signals) -> list[int]:
-    """Returns a list to which each of these signals is appended when it arrives."""
+@contextlib.contextmanager
+def counting_signals(*numbers: signal.Signals) -> Iterator[list[int]]:
+    """Yields a list to which each of these signals is appended when it arrives. Only the main thread gets signals."""
     received: list[int] = []
-    for number in numbers:
+    before = {}
+    for number in numbers if threading.current_thread() is threading.main_thread() else ():
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup ignores it.
-            signal.signal(number, lambda number, _: received.append(number))
-    return received
+            before[number] = signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def supervise(roles: Sequence[Role]) -> tuple[int, str]:
     """Runs several roles in one container, and returns the exit code and the error of the first to end."""
-    signals = count_signals(signal.SIGTERM, signal.SIGINT)
-    frozen_seconds = read_settings().spec.watchdog.frozen_seconds
-    pod = PodProcesses(roles, os.environ, lambda role, own, files: RoleProcess(role, own, files, None))
-    while not (ended := pod.ended(frozen_seconds)) and not signals:
-        time.sleep(0.1)
-    pod.stop(asked=bool(signals))
+    with counting_signals(signal.SIGTERM, signal.SIGINT) as signals:
+        frozen_seconds = read_settings().spec.watchdog.frozen_seconds
+        pod = PodProcesses(roles, os.environ, lambda role, own, files: RoleProcess(role, own, files, None))
+        while not (ended := pod.ended(frozen_seconds)) and not signals:
+            time.sleep(0.1)
+        pod.stop(asked=bool(signals))
     if ended is None:
         return Exit.STOPPED, ""
     code = ended.exit_code() or 0
-    if code == Exit.DONE and ended.role == Role.TRAINER:
+    if code == Exit.DONE and ended.role in LEADING_ROLES:
         return code, ended.error_message()
     return (code if code > 0 else Exit.CRASHED), f"{ended.role}: {ended.error_message()}"

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
-from safetensors.torch import save_file
 from torch import Tensor
 
 from grpo.models.loading import replace
@@ -38,7 +36,7 @@ class Adapter:
             r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type="CAUSAL_LM"
         )
         with _off_meta(model):
-            self._config: Any = get_peft_model(model, config).peft_config[NAME]
+            get_peft_model(model, config)
         self.layers: dict[str, Any] = {
             name: module for name, module in model.named_modules() if isinstance(module, LoraLayer)
         }
@@ -61,10 +59,6 @@ class Adapter:
         finally:
             for layer in self.layers.values():
                 layer.set_scale(NAME, 1)
-
-    def save(self, folder: Path, tensors: dict[str, Tensor]) -> None:
-        self._config.save_pretrained(folder)
-        save_file(tensors, folder / "adapter_model.safetensors", metadata={"format": "pt"})
 
 
 @contextmanager

@@ -60,12 +60,15 @@ class Footprint:
         """Return the most bytes that the outputs' volume holds at once, by what takes them."""
         spec, best = self.spec, self.spec.evaluation.keep_best
         samples = spec.training.steps * self._batch_tokens * TEXT_TOKEN_BYTES
+        trained = state_bytes(self.shape, spec.training)
         # A new checkpoint or model is whole before an old one is deleted.
         parts: dict[str, float] = {
-            "checkpoints": (spec.checkpoint.keep + best + 1) * state_bytes(self.shape, spec.training),
-            "models": (2 + best) * self._model_bytes,
+            "checkpoints": (spec.checkpoint.keep + best + 1) * trained,
+            "models": (2 + best) * (self._model_bytes if spec.output.merged_model else trained / 3),
             "samples": min(samples, MOST_SAMPLES_BYTES),
         }
+        if spec.evaluate_only:
+            parts = {"samples": parts["samples"]}
         if spec.storage.model_cache_claim is None:
             downloaded = self.reward_parameters + self.shape.parameters * (
                 not spec.model.name.startswith("/")
@@ -88,6 +91,8 @@ class Footprint:
             return {role: (1 + pod.gpus) * GPU_PROCESS_BYTES}
         if role == Role.INFERENCE:
             return {role: self._process(pod.gpus) + self._model_bytes}
+        if role == Role.EVALUATOR:
+            return {role: CPU_PROCESS_BYTES + (self._model_bytes if self.spec.training.start_from else 0)}
         if role == Role.SCORER:
             reference = self._model_bytes if layout.reference == "scorer" and not pod.gpus else 0
             return {role: self._process(pod.gpus) + reference + self.reward_parameters * layout.dtype_bytes}

@@ -125,7 +125,7 @@ class Estimator:
             sampling = needs | {Role.TRAINER: held}
             needs = max(sampling, needs | {Role.INFERENCE: VLLM_BYTES}, key=lambda each: sum(each.values()))
         pods = {
-            pod.name: {role: CONTEXT_BYTES + needs[role] for role in pod.roles}
+            pod.name: {role: CONTEXT_BYTES + needs[role] for role in pod.roles if role in needs}
             for pod in layout.pods
             if pod.gpus
         }

@@ -1,7 +1,7 @@
 """Relates a model's tensors in transformers to those in an engine, which may fuse, pad and split them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +14,37 @@ PEFT_PREFIX = "base_model.model."
 
 VOCABULARY_MULTIPLE = 64
 """vLLM pads the vocabulary with zeros to a multiple of this."""
+
+
+class Computed(Mapping[str, Tensor]):
+    """Tensors by name, each of which is made when it is looked up."""
+
+    def __init__(self, names: list[str], compute: Callable[[str], Tensor]) -> None:
+        self._names, self._compute = dict.fromkeys(names), compute
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._compute(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def aliases_of(model: torch.nn.Module) -> dict[str, str]:
+    """Map each additional name of a tied tensor to its first name."""
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    every = model.named_parameters(remove_duplicate=False)
+    return {name: names[parameter] for name, parameter in every if name != names[parameter]}
+
+
+def with_adapter(weight: Tensor, a: Tensor, b: Tensor, scaling: float) -> Tensor:
+    """Merge a LoRA update into a weight. The matrices are first rounded to its dtype, as they are for a sampler."""
+    a, b = (each.to(weight.dtype).float() for each in (a, b))
+    return torch.addmm(weight.float(), b, a, alpha=scaling).to(weight.dtype)
 
 
 def layer_of(name: str) -> str:

@@ -12,21 +12,18 @@ from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from pydantic import BaseModel
-
 from grpo.clients.messages import Inputs
 from grpo.outputs.files import flush, require_format, write_atomically
+from grpo.outputs.record import FORMAT, Record
 from grpo.plumbing.errors import FatalError, RunError
-from grpo.spec import EXPERIMENT_FIELDS, RunSpec, SpecError
-from grpo.spec.run import POLICY
+from grpo.spec import RunSpec, SpecError
+from grpo.spec.base import is_within
+from grpo.spec.run import PERMANENT_FIELDS, POLICY
 from grpo.spec.status import Alarm
-
-FORMAT = 1
-"""The format version of `run.json`, `summary.json` and the JSONL files."""
 
 METRICS, SAMPLES, EVAL, EVAL_SAMPLES = "metrics.jsonl", "samples.jsonl", "eval.jsonl", "eval_samples.jsonl"
 JOURNALS = (METRICS, SAMPLES, EVAL, EVAL_SAMPLES)
-SYNC_CHECK, FAILED_GROUPS = "sync_check.jsonl", "failed_groups.jsonl"
+SYNC_CHECK, FAILED_GROUPS, PASS_RATES = "sync_check.jsonl", "failed_groups.jsonl", "pass_rates.jsonl"
 
 
 def phase_seconds(step: dict[str, Any]) -> dict[str, float]:
@@ -44,15 +41,6 @@ def parse_row(line: bytes, numbered_by: str = "step") -> dict[str, Any] | None:
     return row if line.endswith(b"\n") and isinstance(row, dict) and numbered_by in row else None
 
 
-class Record(BaseModel):
-    """`run.json`: the experiment, with every default filled in."""
-
-    format: int = FORMAT
-    attempt: int = 0
-    spec: RunSpec
-    inputs: Inputs
-
-
 class Outputs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -60,6 +48,7 @@ class Outputs:
         self.final_model = folder / "final_model"
         self.final_adapter = folder / "final_adapter"
         self.best_model = folder / "best_model"
+        self.best_adapter = folder / "best_adapter"
         self.state = folder / ".state"
         """The folder in which `grpo run` keeps its roles' state."""
         self.access = self.state / "access.json"
@@ -83,6 +72,18 @@ class Outputs:
                     file.close()
                     raise RunError(f"another {name} is using {self.folder}") from None
                 time.sleep(0.2)
+
+    def is_in_use(self) -> bool:
+        """Whether `grpo run`, or a trainer in a pod, holds its lock on the folder just now."""
+        for name in ("run", "trainer"):
+            try:
+                with (self.folder / f".{name}.lock").open() as file:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            except FileNotFoundError:
+                continue
+        return False
 
     def require_writable(self, name: str) -> None:
         """Raises if the folder has been deleted or made read-only since `name` took its lock."""
@@ -149,37 +150,47 @@ class Outputs:
     def check_resumable(self, spec: RunSpec, inputs: Inputs | None = None) -> Record | None:
         """Returns the record of the run that would be resumed here, if any. Raises if that is another experiment."""
         record, steps = self.read_record(), self.checkpoint_steps()
-        if record and spec.check_sync:
-            raise SpecError(f"spec.checkSync: {self.folder} holds a training run; use another output folder")
         if record is None:
+            models = (self.final_model, self.final_adapter, self.best_model, self.best_adapter)
             for path in (
                 self.checkpoints,
-                self.final_model,
-                self.final_adapter,
-                self.best_model,
-                *(self.folder / name for name in JOURNALS),
+                *models,
+                *(self.folder / name for name in (*JOURNALS, PASS_RATES)),
             ):
                 if path.exists():
                     raise _foreign(path)
-        if record is None or not steps:
             return None
-        changed = list(_changed_fields(record.spec, spec))
-        if inputs and not changed:
-            changed = [
-                field for field, digest in record.inputs.hashes.items() if inputs.hashes.get(field) != digest
-            ]
-        if changed:
-            raise SpecError(
-                f"{', '.join(changed)}: changed since the run in {self.folder} started; "
-                "undo the change to resume it, or use another output folder"
-            )
-        if spec.training.steps < steps[-1]:
+        if spec.check_sync or bool(spec.evaluate_only) != bool(record.spec.evaluate_only):
+            field = "spec.checkSync" if spec.check_sync else "--output"
+            held = "an evaluation" if record.spec.evaluate_only else "a training run"
+            raise SpecError(f"{field}: {self.folder} holds {held}; use another output folder")
+        if not (steps or any(self.rows(PASS_RATES))):
+            return None
+        self._require_same_experiment(record, spec, inputs)
+        if steps and spec.training.steps < steps[-1]:
             raise SpecError(f"spec.training.steps: the run in {self.folder} is already at step {steps[-1]}")
         return record
 
+    def _require_same_experiment(self, record: Record, spec: RunSpec, inputs: Inputs | None) -> None:
+        changed = list(record.differences(spec, inputs))
+        if changed and spec.evaluate_only:
+            raise SpecError(
+                f"{', '.join(changed)}: changed since the evaluation in {self.folder}; use another output folder"
+            )
+        if permanent := [path for path in changed if is_within(path.removeprefix("spec."), PERMANENT_FIELDS)]:
+            raise SpecError(
+                f"{', '.join(permanent)}: changed since the run in {self.folder} started, and its checkpoints "
+                "cannot follow that, even with --accept-changes; undo the change, or use another output folder"
+            )
+        if changed and not record.accepts_changes(spec):
+            raise SpecError(
+                f"{', '.join(changed)}: changed since the run in {self.folder} started; "
+                "undo the change, resume with --accept-changes, or use another output folder"
+            )
+
     def rows(self, journal: str) -> Iterator[dict[str, Any]]:
         """Yields the rows of a JSONL file. It skips lines that are not whole, such as a killed trainer's last one."""
-        numbered_by = "round" if journal == SYNC_CHECK else "step"
+        numbered_by = {SYNC_CHECK: "round", PASS_RATES: "row"}.get(journal, "step")
         if (self.folder / journal).exists():
             with (self.folder / journal).open("rb") as file:
                 yield from (row for line in file if (row := parse_row(line, numbered_by)))
@@ -189,8 +200,13 @@ class Outputs:
         return self._eval_rewards().get(step)
 
     def best_step(self, among: Container[int]) -> int | None:
-        """Returns the step in `among` with the best evaluation, or the earliest one if several tie."""
-        rewards = {step: reward for step, reward in sorted(self._eval_rewards().items()) if step in among}
+        """Returns the step in `among` with the best evaluation, or the earliest one if several tie.
+
+        Evaluations from before a change to the rewards or the data do not count.
+        """
+        after = record.rescored_after if (record := self.read_record()) else 0
+        known = sorted(self._eval_rewards().items())
+        rewards = {step: reward for step, reward in known if step in among and step > after}
         return max(rewards, key=rewards.__getitem__, default=None)
 
     def _eval_rewards(self) -> dict[int, float]:
@@ -210,7 +226,7 @@ class Outputs:
     ) -> None:
         self.require_own()
         steps = max([0, *(row["step"] for row in self.rows(METRICS)), *self.checkpoint_steps()])
-        record = self.read_record()
+        record, has_best = self.read_record(), self.best_model.exists() or self.best_adapter.exists()
         summary = {
             "format": FORMAT,
             "status": status,
@@ -218,7 +234,10 @@ class Outputs:
             "steps": steps,
             "eval_before": self.eval_reward(0),
             "eval_after": self.eval_reward(steps) if status == "Complete" else None,
-            "best_step": self.best_step(self.checkpoint_steps()) if self.best_model.exists() else None,
+            "best_step": self.best_step(self.checkpoint_steps()) if has_best else None,
+            "changes": [each.model_dump(mode="json", exclude={"mix_before"}) for each in record.changes]
+            if record
+            else [],
             "warnings": [alarm.message for alarm in alarms],
             "versions": versions(),
             "model_revision": record.inputs.revisions.get(POLICY) if record else None,
@@ -229,37 +248,6 @@ class Outputs:
 
 def _foreign(path: Path) -> SpecError:
     return SpecError(f"{path} is not from a GRPORun and would be overwritten; use another output folder")
-
-
-def _changed_fields(old: RunSpec, new: RunSpec) -> Iterator[str]:
-    old = _with_later_fields(old, new)
-    for field in EXPERIMENT_FIELDS:
-        before, after = old.model_dump(), new.model_dump()
-        for name in field.split("."):
-            before, after = before[name], after[name]
-        yield from _differences(f"spec.{field}", before, after)
-
-
-def _with_later_fields(old: RunSpec, new: RunSpec) -> RunSpec:
-    """Lets a run from release 0.1.0 set the fields that its data may need now, and that it could not have set."""
-    old = old.model_copy(deep=True)
-    for before, after in zip(old.environments, new.environments, strict=False):
-        for stored, given in ((before.dataset, after.dataset), (before.eval_dataset, after.eval_dataset)):
-            if stored and given:
-                for name in {"last_assistant", "tools_field"} - stored.model_fields_set:
-                    setattr(stored, name, getattr(given, name))
-    return old
-
-
-def _differences(path: str, before: Any, after: Any) -> Iterator[str]:
-    if isinstance(before, dict) and isinstance(after, dict):
-        for key in before | after:
-            yield from _differences(f"{path}.{key}", before.get(key), after.get(key))
-    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
-        for index, pair in enumerate(zip(before, after, strict=True)):
-            yield from _differences(f"{path}[{index}]", *pair)
-    elif before != after:
-        yield path
 
 
 def versions() -> dict[str, str]:

@@ -2,11 +2,13 @@
 
 import json
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from grpo.outputs.folder import EVAL, METRICS, Outputs, phase_seconds
+from grpo.outputs.record import Change
 from grpo.spec import RunSpec, SpecError
 
 COLD_STEPS = 2
@@ -46,6 +48,7 @@ class Results:
     """The contents of `summary.json`, which are empty while the run goes on."""
     steps: list[dict[str, Any]]
     evaluations: list[dict[str, Any]]
+    changes: Sequence[Change] = ()
 
     @property
     def steady(self) -> list[dict[str, Any]]:
@@ -88,7 +91,8 @@ def read_results(folder: Path) -> Results:
         raise SpecError(f"{folder}: is not the output folder of a run that has started; it has no run.json")
     try:
         summary = json.loads(outputs.summary.read_bytes()) if outputs.summary.exists() else {}
-        return Results(outputs, record.spec, summary, list(outputs.rows(METRICS)), list(outputs.rows(EVAL)))
+        steps, evaluations = list(outputs.rows(METRICS)), list(outputs.rows(EVAL))
+        return Results(outputs, record.spec, summary, steps, evaluations, record.changes)
     except ValueError as error:
         raise SpecError(f"{folder}: one of its JSON files is damaged: {error}") from None
 

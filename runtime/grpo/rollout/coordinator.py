@@ -30,6 +30,8 @@ class Coordinator:
         self._presence = Presence(spec.watchdog.silence_seconds)
         self.known_inputs: m.Inputs | None = None
         self._progress = m.Progress()
+        self._timeouts = 0
+        self._last_timeout: str | None = None
         self._changed = asyncio.Event()
         self._progressed_at = time.monotonic()
         self._awaited: tuple[float, str] | None = None
@@ -71,7 +73,8 @@ class Coordinator:
         ]
         if state.published is None or not holders:
             return m.Leases(tasks=[], replicas=[])
-        return m.Leases(tasks=[], replicas=holders, version=m.Version(state.attempt, state.published))
+        version = m.Version(state.attempt, state.published)
+        return m.Leases(tasks=[], replicas=holders, version=version, start=state.schedule.start)
 
     async def lease(self, request: m.LeaseRequest) -> m.Leases:
         leases = m.Leases(tasks=[], replicas=[])
@@ -101,8 +104,18 @@ class Coordinator:
         self.progressed()
 
     async def drop(self, drop: m.Drop) -> None:
-        self.ledger.drop(drop.task, drop.cause)
+        self.ledger.drop(drop.task, drop.cause, drop.result)
         self.progressed()
+
+    async def note_timeout(self, timeout: m.Timeout) -> None:
+        self._timeouts, self._last_timeout = self._timeouts + 1, timeout.message
+
+    async def add_solved(self, solved: m.SolvedRows, attempt: m.Count) -> None:
+        self.ledger.add_solved(attempt, solved.rows)
+
+    async def solved(self, attempt: m.Count, after: m.Count, until: m.Count) -> m.SolvedRows:
+        """Returns the rows that stopped being drawn within a range of steps."""
+        return m.SolvedRows(rows=self.ledger.solved(attempt, after, until))
 
     async def start_attempt(self, request: m.AttemptRequest) -> int:
         attempt = self.ledger.start_attempt(request)
@@ -115,15 +128,16 @@ class Coordinator:
         self.progressed()
 
     async def open_evaluation(self, request: m.EvaluationRequest) -> None:
-        self.ledger.open_evaluation(request.version, request.rows)
+        self.ledger.open_evaluation(request.version, request.rows, request.first)
         self.progressed()
 
     async def batch(self, kind: m.Kind, step: m.Count, attempt: m.Count) -> Response:
         await self.until(lambda: not self.ledger.unsettled(attempt, kind, step))
         missing = self.ledger.unsettled(attempt, kind, step)
         self._awaited = (time.monotonic(), f"{missing} {kind} group(s) of step {step}") if missing else None
-        groups, dropped = ([], []) if missing else self.ledger.batch(kind, step)
-        body = b'{"missing":%d,"groups":[%b],"dropped":%b}' % (missing, b",".join(groups), to_json(dropped))
+        groups, causes, results = ([], [], []) if missing else self.ledger.batch(kind, step)
+        parts = (missing, b",".join(groups), to_json(causes), to_json(results))
+        body = b'{"missing":%d,"groups":[%b],"dropped":%b,"dropped_results":%b}' % parts
         return Response(body, media_type="application/json")
 
     async def commit(self, commit: m.Commit) -> None:
@@ -136,7 +150,8 @@ class Coordinator:
             self._progress, self._progressed_at = progress, time.monotonic()
 
     async def status(self) -> m.Progress:
-        return self._progress.model_copy(update={"committed": self.ledger.state.committed})
+        timeouts = {"timeouts": self._timeouts, "last_timeout": self._last_timeout}
+        return self._progress.model_copy(update={"committed": self.ledger.state.committed, **timeouts})
 
     def progressed(self) -> None:
         self._progressed_at = time.monotonic()

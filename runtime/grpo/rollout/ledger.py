@@ -14,8 +14,10 @@ from typing import Literal
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from grpo.clients.messages import AttemptRequest, Group, Kind, Publication, Schedule, Task, Version
+from grpo.clients.messages import AttemptRequest, Group, Kind, Publication, RowResult, Schedule, Task, Version
+from grpo.outputs.record import revisions_that_hold
 from grpo.rollout.database import open_database
+from grpo.spec import RunSpec
 from grpo.spec.mix import place_of
 
 FORMAT = 1
@@ -28,7 +30,7 @@ CREATE TABLE slots (
     slot INTEGER NOT NULL,
     outside INTEGER,  -- The environment that pushes its group. Null if the slot is leased.
     digest BLOB UNIQUE,  -- The hash of a pushed group, by which a repeat is recognised.
-    dropped TEXT NOT NULL DEFAULT '[]',  -- The cause of each dropped try so far.
+    dropped TEXT NOT NULL DEFAULT '[]',  -- Each dropped try so far: its cause, or that and its result.
     leased_until REAL NOT NULL DEFAULT 0,
     newest INTEGER,  -- The newest policy version in the group. Null until there is a group.
     scored_group BLOB,
@@ -36,6 +38,12 @@ CREATE TABLE slots (
 );
 CREATE INDEX unsettled ON slots (kind, step, slot) WHERE newest IS NULL;
 """
+
+LATER_TABLES = """
+CREATE TABLE IF NOT EXISTS solved (environment TEXT, row INTEGER, step INTEGER, PRIMARY KEY (environment, row));
+CREATE INDEX IF NOT EXISTS solved_by_step ON solved (step);
+"""
+"""A ledger from release 0.1.0 lacks these."""
 
 THE_TASK = (
     "kind = :kind AND step = :step AND slot = :slot "
@@ -54,11 +62,14 @@ class State(BaseModel, frozen=True):
     published: int | None = None
     replicas: list[str] = []
     revisions: dict[str, str] = {}
+    dataset_sources: dict[str, str] = {}
+    """The datasets to which `revisions` belong."""
 
 
 class Ledger:
     def __init__(self, file: Path, lease_seconds: float) -> None:
         self._db = open_database(file, SCHEMA, FORMAT)
+        self._db.executescript(LATER_TABLES)
         self._lease_seconds = lease_seconds
         self._unflushed: list[dict[str, object]] = []
         stored = self._db.execute("SELECT state FROM run").fetchone()
@@ -68,9 +79,14 @@ class Ledger:
         self._db.close()
 
     def pin(self, revisions: dict[str, str]) -> None:
-        if not self.state.revisions:
-            with self._changing(revisions=revisions):
-                pass
+        """Records hub commits. The first one for each model or dataset stays."""
+        with self._changing(revisions=revisions | self.state.revisions):
+            pass
+
+    def unpin_replaced(self, spec: RunSpec) -> None:
+        kept = revisions_that_hold(self.state.revisions, self.state.dataset_sources, spec)
+        with self._changing(revisions=kept, dataset_sources=spec.dataset_sources):
+            pass
 
     def start_attempt(self, request: AttemptRequest) -> int:
         """Rewinds to the trainer's checkpoint. Nothing is leased until the trainer publishes those weights."""
@@ -78,7 +94,8 @@ class Ledger:
         attempt = max(self.state.attempt, request.after) + 1
         # Without a checkpoint, nothing ties the old groups to this experiment.
         # Under a lower staleness limit, they may be too old.
-        keeps_none = not request.step or request.schedule.max_staleness < self.state.schedule.max_staleness
+        stricter = request.schedule.max_staleness < self.state.schedule.max_staleness
+        keeps_none = not request.step or request.changed or stricter
         with self._changing(
             attempt=attempt, schedule=request.schedule, committed=request.step, published=None
         ):
@@ -87,6 +104,7 @@ class Ledger:
                 " OR newest IS NULL OR newest > :step",
                 {"step": request.step, "keeps_none": keeps_none},
             )
+            self._db.execute("DELETE FROM solved")
         return attempt
 
     def publish(self, publication: Publication) -> None:
@@ -98,14 +116,26 @@ class Ledger:
         schedule = self.state.schedule
         with self._changing(published=step, replicas=publication.replicas):
             for ahead in range(step + 1, min(step + 1 + schedule.max_staleness, schedule.steps) + 1):
-                self._open("train", ahead, schedule.prompts_per_step)
+                self._open("train", ahead, range(schedule.prompts_per_step))
 
-    def open_evaluation(self, version: Version, rows: int) -> None:
+    def open_evaluation(self, version: Version, rows: int, first: int = 0) -> None:
         self.require(version.attempt)
         if version.step != self.state.published:
             raise Conflict(f"version {version.step} is not the published one")
         with self._db:
-            self._open("eval", version.step, rows)
+            self._db.execute("DELETE FROM slots WHERE kind = 'eval' AND slot < ?", (first,))
+            self._open("eval", version.step, range(first, first + rows))
+
+    def add_solved(self, attempt: int, rows: Sequence[tuple[str, int, int]]) -> None:
+        self.require(attempt)
+        with self._db:
+            self._db.executemany("INSERT OR IGNORE INTO solved VALUES (?, ?, ?)", rows)
+
+    def solved(self, attempt: int, after: int, until: int) -> list[tuple[str, int, int]]:
+        self.require(attempt)
+        return self._db.execute(
+            "SELECT * FROM solved WHERE step > ? AND step <= ?", (after, until)
+        ).fetchall()
 
     def commit(self, version: Version) -> None:
         self.require(version.attempt)
@@ -195,13 +225,14 @@ class Ledger:
             ).rowcount
         return "received" if filled else "unusable"
 
-    def drop(self, task: Task, cause: str) -> None:
+    def drop(self, task: Task, cause: str, result: RowResult | None = None) -> None:
         self.require(task.attempt)
+        entry = {"cause": cause, "result": result} if result else cause
         with self._db:
             self._db.execute(
-                "UPDATE slots SET leased_until = 0, dropped = json_insert(dropped, '$[#]', :cause)"
+                "UPDATE slots SET leased_until = 0, dropped = json_insert(dropped, '$[#]', json(:entry))"
                 f" WHERE {THE_TASK}",
-                {**task.model_dump(), "cause": cause},
+                {**task.model_dump(), "entry": to_json(entry).decode()},
             )
 
     def unsettled(self, attempt: int, kind: Kind, step: int) -> int:
@@ -214,27 +245,32 @@ class Ledger:
             raise Conflict(f"there is no {kind} batch for step {step}")
         return int(slots - settled)
 
-    def batch(self, kind: Kind, step: int) -> tuple[list[bytes], list[str]]:
-        """Returns a complete batch's groups as JSON, in slot order, and the causes for which others were dropped."""
+    def batch(self, kind: Kind, step: int) -> tuple[list[bytes], list[str], list[object]]:
+        """Returns a complete batch's groups as JSON, in slot order, and the causes and results of dropped ones."""
         rows = self._db.execute(
             "SELECT scored_group, dropped FROM slots WHERE kind = ? AND step = ? ORDER BY slot", (kind, step)
         ).fetchall()
-        return [group for group, _ in rows], [reason for _, dropped in rows for reason in json.loads(dropped)]
+        drops = [entry for _, dropped in rows for entry in json.loads(dropped)]
+        return (
+            [group for group, _ in rows],
+            [each if isinstance(each, str) else each["cause"] for each in drops],
+            [each["result"] for each in drops if not isinstance(each, str)],
+        )
 
     def require(self, attempt: int) -> None:
         if attempt != self.state.attempt:
             raise Conflict(f"attempt {attempt} is over; the ledger is at attempt {self.state.attempt}")
 
-    def _open(self, kind: Kind, step: int, slots: int) -> None:
+    def _open(self, kind: Kind, step: int, slots: range) -> None:
         schedule = self.state.schedule
 
         def outside(slot: int) -> int | None:
-            environment, _ = place_of(step, slot, slots, schedule.weights)
+            environment, _ = place_of(step, slot, len(slots), schedule.weights, schedule.start)
             return environment if kind == "train" and environment in schedule.outside else None
 
         self._db.executemany(
             "INSERT OR IGNORE INTO slots (kind, step, slot, outside) VALUES (?, ?, ?, ?)",
-            ((kind, step, slot, outside(slot)) for slot in range(slots)),
+            ((kind, step, slot, outside(slot)) for slot in slots),
         )
 
     def _lease_until(self, moment: float, tasks: Sequence[Task], condition: str = "") -> None:

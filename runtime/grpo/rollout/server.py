@@ -42,6 +42,9 @@ def create_app(coordinator: Coordinator, spec: RunSpec, token: str) -> FastAPI:
     app.post("/releases")(coordinator.release)
     app.post("/groups")(coordinator.submit)
     app.post("/drops")(coordinator.drop)
+    app.post("/timeouts")(coordinator.note_timeout)
+    app.post("/solved")(coordinator.add_solved)
+    app.get("/solved")(coordinator.solved)
     app.post("/failures")(coordinator.failures.add)
     app.post("/failures/saved")(coordinator.failures.take)
     app.post("/attempts")(coordinator.start_attempt)
@@ -72,6 +75,7 @@ def open_coordinator(settings: Settings) -> tuple[Coordinator, socket.socket]:
     inherited = os.environ.get(Variable.SOCKET)
     listener = socket.socket(fileno=int(inherited)) if inherited else settings.listen(Role.ROLLOUT)
     ledger = Ledger(settings.state / "ledger.sqlite", settings.spec.watchdog.silence_seconds)
+    ledger.unpin_replaced(settings.spec)
     depth = Gauge("grpo_queue_groups", "Groups of the steps ahead", ["state"], registry=OURS)
     for state in ledger.depth(0):
         depth.labels(state).set_function(lambda state=state: ledger.depth(time.time())[state])  # type: ignore[misc]

@@ -25,7 +25,7 @@ def blame(alive: Sequence[Beat], awaited_batch: str | None) -> Verdict:
     def names(beats: list[Beat]) -> str:
         return " and ".join(f"{beat.role} at {beat.url}" for beat in beats)
 
-    trainers, workers = of(Role.TRAINER), of(Role.ENV)
+    trainers, workers = of(Role.TRAINER) or of(Role.EVALUATOR), of(Role.ENV)
     if not trainers:
         return Verdict([], "the others wait for a trainer, and none is up")
     if stuck := servers(trainers):

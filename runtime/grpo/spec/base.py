@@ -1,5 +1,6 @@
 """What every part of the spec shares."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
@@ -8,6 +9,11 @@ from pydantic.alias_generators import to_camel
 
 class SpecError(Exception):
     """Input that cannot be used. Each line of the message starts with a field's path or a file's name."""
+
+
+def is_within(path: str, fields: Iterable[str]) -> bool:
+    """Whether a path such as `training.lora.rank` is one of the fields, or a part of one."""
+    return any(path == field or path.startswith((f"{field}.", f"{field}[")) for field in fields)
 
 
 class Section(BaseModel):

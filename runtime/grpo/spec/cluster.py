@@ -1,4 +1,4 @@
-"""The fields that say how a run lives on a cluster. `grpo run` uses only `backoffLimit` and `output`."""
+"""The fields for a run on a cluster. `grpo run` uses only `backoffLimit`, `acceptChanges` and `output`."""
 
 from typing import Self
 
@@ -8,6 +8,8 @@ from grpo.spec.base import Section
 from grpo.spec.pods import ObjectName, Pods, Quantity
 
 _LONGEST = 2**31 - 1
+
+MAX_BUNDLE_BYTES = 2**30
 
 
 class Storage(Section):
@@ -41,6 +43,13 @@ class Output(Section):
     url: str | None = Field(None, pattern=r"^[a-z][a-z0-9+]*://\S+$", max_length=2048)
     """An fsspec folder, such as `s3://bucket/run`, that gets a complete run's outputs except for its
     checkpoints. Credentials come from the trainer's environment."""
+    merged_model: bool = True
+    """If false, a LoRA run writes only its adapter, and not the whole model with the adapter merged in."""
+
+
+class Bundle(Section):
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$", max_length=64)
+    """The archive's checksum."""
 
 
 class Lifecycle(Section):
@@ -58,13 +67,18 @@ class Lifecycle(Section):
     or the scorer may take to load its model, which otherwise goes on while it makes progress."""
     ttl_seconds_after_finished: int | None = Field(None, ge=0, le=_LONGEST)
     """Deletes the run this long after it finishes, and with it the outputs, unless `storage` keeps them."""
+    accept_changes: str | None = Field(None, min_length=1, max_length=256)
+    """Each new text here lets the run resume once although its experiment has changed. `--accept-changes` sets it
+    to the time. On a cluster it restarts all pods, even those of a finished run."""
 
 
 class ClusterFields(Lifecycle):
     storage: Storage = Storage()
     """The run's volumes."""
     output: Output = Output()
-    """Where else the outputs go."""
+    """Which outputs are written, and where else they go."""
+    bundle: Bundle | None = None
+    """`grpo submit` sets this when it uploads an archive of the files that do not fit in `files`."""
     pods: Pods = Pods()
     """Images, resources, placement, variables and volumes, for each role."""
     queue_name: ObjectName | None = None

@@ -61,6 +61,21 @@ def format_of(path: str) -> Format | None:
     return _FORMATS.get((name.with_suffix("") if compression_of(path) else name).suffix.lower())
 
 
+class PassRate(Section):
+    file: FilePath
+    """The `pass_rates.jsonl` that `grpo eval` wrote for these rows."""
+    min: float = Field(0.0, ge=0, le=1)
+    """The lowest pass rate that is kept."""
+    max: float = Field(1.0, ge=0, le=1)
+    """The highest pass rate that is kept."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min must be at most max")
+        return self
+
+
 class Dataset(Section):
     path: FilePath | Annotated[list[FilePath], Field(min_length=1, max_length=4096)]
     """A JSONL, JSON, CSV, Parquet or Arrow file, a glob or a folder (in `files`, on disk or at a URL such as
@@ -88,6 +103,8 @@ class Dataset(Section):
     last_assistant: Literal["answer", "prefill"] | None = None
     """What an assistant message at the end of a prompt is: the row's `answer`, which the model never sees, or
     a `prefill` that the model continues. Unset, such a prompt is refused."""
+    pass_rate: PassRate | None = None
+    """Keeps only the rows whose pass rate is within a range. An evaluation of the training rows ignores it."""
 
     @property
     def paths(self) -> list[str]:

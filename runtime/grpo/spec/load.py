@@ -1,6 +1,5 @@
 """Read a `GRPORun` from YAML, and say what is wrong with it in the file's own terms."""
 
-import difflib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -10,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from grpo.spec.base import SpecError
+from grpo.spec.hints import unknown_field
 from grpo.spec.run import GRPORun
 
 M = TypeVar("M", bound=BaseModel)
@@ -71,17 +71,22 @@ def apply_override(document: dict[str, Any], override: str) -> None:
     path, equals, text = override.partition("=")
     if not equals:
         raise SpecError(f"--set {override}: write it as FIELD=VALUE, such as training.steps=5")
+    try:
+        set_field(document, path, yaml.safe_load(text), f"--set {override}")
+    except yaml.YAMLError:
+        raise SpecError(f"--set {override}: the value is not valid YAML; quote it") from None
+
+
+def set_field(document: dict[str, Any], path: str, value: Any, source: str) -> None:
     names = path.strip().removeprefix("spec.").replace("[", ".").replace("]", "").split(".")
     *parents, last = ["spec", *names]
     node: Any = document
     try:
         for name in parents:
             node = node[int(name)] if isinstance(node, list) else node.setdefault(name, {})
-        node[int(last) if isinstance(node, list) else last] = yaml.safe_load(text)
-    except yaml.YAMLError:
-        raise SpecError(f"--set {override}: the value is not valid YAML; quote it") from None
+        node[int(last) if isinstance(node, list) else last] = value
     except (AttributeError, IndexError, TypeError, ValueError):
-        raise SpecError(f"--set {override}: the spec has no {path}") from None
+        raise SpecError(f"{source}: the spec has no {path}") from None
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
@@ -90,9 +95,8 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     if message.startswith("spec."):
         return message  # A rule that spans sections names its own field.
     if error["type"] == "extra_forbidden":
-        known = {name.lower(): name for name in _fields_at(model, location[:-1])}
-        close = difflib.get_close_matches(str(location[-1]).lower(), known, n=1)
-        message = f"unknown field; did you mean {known[close[0]]}?" if close else "unknown field"
+        in_a_run = model is GRPORun and location[0] != "metadata"
+        message = unknown_field(str(location[-1]), _fields_at(model, location[:-1]), in_a_run)
     elif error["type"] == "missing":
         message = "is required"
     elif error["type"] == "model_type":

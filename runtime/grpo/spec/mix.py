@@ -2,17 +2,64 @@
 
 import functools
 import math
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import BaseModel, Field
 
 RESOLUTION = 1000
 """Shares that are not small whole numbers are rounded to one part in this many."""
 
 
-def place_of(step: int, slot: int, prompts_per_step: int, weights: tuple[float, ...]) -> tuple[int, int]:
+class Mix(BaseModel):
+    prompts_per_step: int
+    weights: list[tuple[str, float]]
+    """Each environment's name and weight."""
+
+
+class Start(BaseModel, frozen=True):
+    """Where the environments stood in their data when the present mix took over. The default is a run's beginning."""
+
+    step: int = Field(0, ge=0)
+    drawn: tuple[int, ...] = Field((), max_length=32)
+    """How many slots each environment had had."""
+    orders: tuple[int, ...] = Field((), max_length=32)
+    """The number that seeds each environment's order of rows, which stays when others are added or removed."""
+
+
+BEGINNING = Start()
+
+
+def start_of(earlier: Sequence[tuple[int, Mix]], now: Mix) -> Start:
+    """Returns the start of the mix `now`. `earlier` has the mixes before it, each with its last step."""
+    mixes = [*(mix for _, mix in earlier), now]
+    orders = list(dict.fromkeys(name for mix in mixes for name, _ in mix.weights))
+    step, drawn = 0, Counter[str]()
+    for (last, mix), following in zip(earlier, mixes[1:], strict=True):
+        if mix != following:
+            names, weights = zip(*mix.weights, strict=True)
+            cycle, counts = _cycle(weights)
+            rounds, rest = divmod((last - step) * mix.prompts_per_step, len(cycle))
+            drawn.update({name: rounds * count for name, count in zip(names, counts, strict=True)})
+            drawn.update(names[environment] for environment, _ in cycle[:rest])
+            step = last
+    return Start(
+        step=step,
+        drawn=tuple(drawn[name] for name, _ in now.weights),
+        orders=tuple(orders.index(name) for name, _ in now.weights),
+    )
+
+
+def place_of(
+    step: int, slot: int, prompts_per_step: int, weights: tuple[float, ...], start: Start = BEGINNING
+) -> tuple[int, int]:
     """Returns the slot's environment, and how many slots that environment has had before this one."""
     cycle, counts = _cycle(weights)
-    rounds, index = divmod((step - 1) * prompts_per_step + slot, len(cycle))
+    rounds, index = divmod((step - 1 - start.step) * prompts_per_step + slot, len(cycle))
     environment, earlier = cycle[index]
-    return environment, rounds * counts[environment] + earlier
+    return environment, (start.drawn[environment] if start.drawn else 0) + rounds * counts[
+        environment
+    ] + earlier
 
 
 @functools.cache

@@ -20,9 +20,25 @@ class Role(StrEnum):
     INFERENCE = "inference"
     TRAINER = "trainer"
     SCORER = "scorer"
+    EVALUATOR = "evaluator"
+
+    @property
+    def section(self) -> str:
+        """The section of `spec.pods` that applies to the role. The evaluator takes the trainer's place."""
+        return Role.TRAINER if self is Role.EVALUATOR else self
 
 
-PORTS = {Role.ROLLOUT: 8000, Role.INFERENCE: 8001, Role.ENV: 8002, Role.TRAINER: 8003, Role.SCORER: 8004}
+LEADING_ROLES = (Role.TRAINER, Role.EVALUATOR)
+"""A run has one of these. It writes the outputs, and the run is complete when it ends."""
+
+PORTS = {
+    Role.ROLLOUT: 8000,
+    Role.INFERENCE: 8001,
+    Role.ENV: 8002,
+    Role.TRAINER: 8003,
+    Role.SCORER: 8004,
+    Role.EVALUATOR: 8005,
+}
 """Each role serves on this port on a cluster. Only `/health` and `/metrics` there need no token."""
 
 GRACE_SECONDS = 120
@@ -62,7 +78,7 @@ class Variable(StrEnum):
 
 class Exit(IntEnum):
     DONE = 0
-    """Only the trainer ends by itself, and then the run is complete."""
+    """Only a leading role ends by itself, and then the run is complete."""
     CRASHED = 1
     """The role crashed, and a restart may help. Any code that is not listed here means the same."""
     FATAL = 3
@@ -169,11 +185,14 @@ def plan(spec: RunSpec) -> Plan:
             colocated.insert(0, Role.SCORER)
         else:
             pods.append(Pod("scorer", (Role.SCORER,), spec.scorer.gpus))
-    pods.append(Pod("trainer", (*ranks, *colocated), trainer_gpus, "outputs"))
-    pods += [
-        Pod(f"trainer-{node}", ranks, trainer_gpus, "outputs", node * len(ranks))
-        for node in range(1, spec.training.nodes)
-    ]
+    if spec.evaluate_only:
+        pods.append(Pod("evaluator", (Role.EVALUATOR, *colocated), 1 if colocated else 0, "outputs"))
+    else:
+        pods.append(Pod("trainer", (*ranks, *colocated), trainer_gpus, "outputs"))
+        pods += [
+            Pod(f"trainer-{node}", ranks, trainer_gpus, "outputs", node * len(ranks))
+            for node in range(1, spec.training.nodes)
+        ]
     dtype = spec.model.dtype if spec.model.dtype != "auto" else "bfloat16" if trainer_gpus else "float32"
     shares_weights = mode.maps_gpu_memory and dtype == "bfloat16" and _computes_with_served_weights(spec)
     return Plan(
@@ -201,6 +220,6 @@ def _computes_with_served_weights(spec: RunSpec) -> bool:
 
 
 def _reference(spec: RunSpec, trainer_ranks: int) -> Literal["scorer", "trainer"] | None:
-    if not spec.algorithm.kl_coef:
+    if not spec.algorithm.kl_coef or spec.evaluate_only:
         return None
     return "trainer" if (spec.training.lora or trainer_ranks > 1) and not spec.scorer.gpus else "scorer"

@@ -212,4 +212,4 @@ class Pods(Section):
     scorer: PodSettings = PodSettings()
     """For the scorer, unless it shares the trainer's GPU."""
     trainer: PodSettings = PodSettings()
-    """For the trainer."""
+    """For the trainer, and for the evaluator that takes its place in `grpo eval`."""

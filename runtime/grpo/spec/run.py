@@ -7,7 +7,8 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from grpo.spec.base import Section
 from grpo.spec.cluster import ClusterFields
-from grpo.spec.environment import Environment
+from grpo.spec.environment import Environment, FilePath
+from grpo.spec.mix import Mix
 from grpo.spec.sync_modes import AUTO, SYNC_MODES
 from grpo.spec.tracking import Tracking
 from grpo.spec.training import Algorithm, Evaluation, Lora, Training
@@ -19,8 +20,8 @@ KIND: Final = "GRPORun"
 POLICY = "spec.model.name"
 """The field that names the model to train. Its commit is stored under this key."""
 
-MAX_FILES_BYTES = 700 * 1024
-"""`files` may hold this many bytes in all, so that the spec fits in a ConfigMap."""
+MAX_FILES, MAX_FILES_BYTES = 256, 700 * 1024
+"""`files` may hold this many files and bytes in all, so that the spec fits in a ConfigMap."""
 
 MAX_NAME_LENGTH = 40
 """This length leaves room in a 63-character DNS label for the suffix of every child object."""
@@ -29,11 +30,14 @@ EXPERIMENT_FIELDS = (
     "model",
     "environments",
     "files",
+    "include",
     "seed",
     "sampling",
     "algorithm",
     "checkSync",
+    "evaluateOnly",
     "training.promptsPerStep",
+    "training.skipSolvedAfter",
     "training.learningRate",
     "training.warmupSteps",
     "training.schedule",
@@ -46,7 +50,17 @@ EXPERIMENT_FIELDS = (
     "evaluation.temperature",
     "evaluation.maxTokens",
 )
-"""These fields define the experiment, so they cannot change once a run has started."""
+"""These fields define the experiment. Once a run has started, a change to one must be accepted."""
+
+PERMANENT_FIELDS = (
+    "model.name",
+    "model.revision",
+    "checkSync",
+    "evaluateOnly",
+    "training.lora",
+    "training.startFrom",
+)
+"""A checkpoint has no meaning under other values of these, so no change to them can be accepted."""
 
 if TYPE_CHECKING:  # A type checker cannot read a Literal that is computed.
     SyncModeName = str
@@ -111,8 +125,7 @@ class Env(Section):
     packages: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9/]", max_length=1024)]] = Field(
         [], max_length=64
     )
-    """The packages that your code needs beyond the image, as pip requirements. Each worker installs them as it
-    starts."""
+    """The packages that your code needs beyond the image, as pip requirements. They are installed once, and kept."""
 
 
 class Scorer(Section):
@@ -134,6 +147,11 @@ class WeightSync(Section):
 class CheckSync(Section):
     rounds: int = Field(20, ge=1, le=1000)
     """The number of times that a layer is changed, synced, and checked through the replicas' logprobs."""
+
+
+class EvaluateOnly(Section):
+    rows: Literal["evalDataset", "dataset"] = "evalDataset"
+    """The rows to evaluate: the held-out ones, or the ones that the run would train on."""
 
 
 class Checkpoint(Section):
@@ -162,8 +180,12 @@ class RunSpec(ClusterFields):
     """The model to train."""
     environments: list[Environment] = Field(min_length=1, max_length=32)
     """The tasks to train on. A batch takes prompts from each in proportion to its weight."""
-    files: dict[str, str] = Field({}, max_length=256)
-    """Small text files that travel with the run, by relative path. They may hold 700 KiB in all."""
+    files: dict[str, str] = Field({}, max_length=MAX_FILES)
+    """Small text files that travel with the run, by relative path. They may hold 700 KiB in all. Each wins over a file
+    of the same path on disk."""
+    include: list[FilePath] = Field([], max_length=256)
+    """Other files, folders and globs that your code reads, of any kind. They are pinned like the code, and
+    `grpo submit` takes them along."""
     seed: int = Field(0, ge=0, lt=2**63)
     """The seed decides the order of the rows and every sample's random numbers."""
     sampling: Sampling = Sampling()
@@ -191,11 +213,29 @@ class RunSpec(ClusterFields):
     check_sync: CheckSync | None = None
     """If this is set, the run tests the weight sync instead of training, as `grpo check-sync` does. `{}` takes the
     defaults."""
+    evaluate_only: EvaluateOnly | None = None
+    """If this is set, the run evaluates the weights that it would start from, as `grpo eval` does, and has no
+    trainer. `{}` takes the defaults."""
 
     @property
     def adapters_kept(self) -> int:
         """The number of adapters that a replica holds in `lora` mode, which is twice as many as requests may name."""
         return 2 * (self.training.max_staleness + 1)
+
+    @property
+    def mix(self) -> Mix:
+        weights = [(each.name, each.weight) for each in self.environments]
+        return Mix(prompts_per_step=self.training.prompts_per_step, weights=weights)
+
+    @property
+    def dataset_sources(self) -> dict[str, str]:
+        """Each dataset's path and revision, by the key under which its commit and its hash are stored."""
+        return {
+            f"spec.environments[{index}].{name}.path": f"{dataset.path}@{dataset.revision}"
+            for index, each in enumerate(self.environments)
+            for name, dataset in (("dataset", each.dataset), ("evalDataset", each.eval_dataset))
+            if dataset
+        }
 
     @property
     def longest_completion(self) -> int:
@@ -226,6 +266,25 @@ class RunSpec(ClusterFields):
             if self.training.max_staleness and "max_staleness" in self.training.model_fields_set:
                 raise ValueError("spec.training.maxStaleness: must be 0 with spec.weightSync.sleep")
             self.training.max_staleness = 0
+        return self
+
+    @model_validator(mode="after")
+    def _something_to_save(self) -> Self:
+        if not (self.output.merged_model or self.training.lora):
+            raise ValueError("spec.output.mergedModel: can be false only with spec.training.lora")
+        return self
+
+    @model_validator(mode="after")
+    def _evaluation_defaults(self) -> Self:
+        if not self.evaluate_only:
+            return self
+        if self.check_sync:
+            raise ValueError("spec.evaluateOnly: cannot be set together with spec.checkSync")
+        # Weights are sent once at most, and this mode needs no GPU at the sending end.
+        self.weight_sync, own = WeightSync(mode="checkpoint"), self.evaluation
+        if self.evaluate_only.rows == "dataset" and "samples" not in own.model_fields_set:
+            own.samples = 1 if own.temperature == 0 else self.sampling.group_size
+        own.pass_at = own.pass_at or sorted({min(2**n, own.samples) for n in range(9)})
         return self
 
     @field_validator("environments")

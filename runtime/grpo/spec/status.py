@@ -20,7 +20,7 @@ class Report(Section):
 
 class Condition(Report):
     type: str
-    """`Complete` or `Failed`, which are final, or `Suspended`, or the type of an alarm."""
+    """`Complete` or `Failed`, which only `acceptChanges` undoes, or `Suspended`, or the type of an alarm."""
     status: Literal["True", "False", "Unknown"]
     reason: str
     message: str
@@ -75,6 +75,16 @@ class Figures(Report):
     """The mean reward of that step."""
     tokens_per_second: float | None = None
     """Completion tokens trained each second."""
+    completion_length: float | None = None
+    """The mean number of tokens in a completion of that step."""
+    truncated_fraction: float | None = None
+    """The share of those completions that were cut off."""
+    logprob_diff: float | None = None
+    """The mean gap between the samplers' logprobs and the trainer's."""
+    seconds_left: float | None = None
+    """The time to the last step, at the pace of the recent ones."""
+    timeouts: int | None = Field(None, ge=0, lt=2**31)
+    """The number of times that a reward or an agent has timed out since the rollout API started."""
     eval_before: float | None = None
     """Mean reward on the held-out rows before training."""
     eval_after: float | None = None
@@ -109,6 +119,8 @@ class RunStatus(Figures):
     """The operator's default images at `startTime`. An upgrade of the operator does not change them."""
     outputs: Outputs | None = None
     """Where the outputs are."""
+    accepted_changes: str | None = None
+    """The last `spec.acceptChanges` for which the pods were restarted."""
 
     @property
     def finished(self) -> bool:

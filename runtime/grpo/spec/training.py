@@ -67,8 +67,11 @@ class Training(Section):
     lora: Lora | None = None
     """If this is set, an adapter is trained and the model's own weights stay frozen. `{}` takes the defaults."""
     start_from: str | None = Field(None, min_length=1, max_length=1024)
-    """The run starts from this `checkpoints/step_N` folder of another run, which must have the same model and
-    `lora`. Only its weights are taken."""
+    """The run starts from these weights: a `checkpoints/step_N` folder of another run, a PEFT adapter, or a model's
+    folder. They must be for `model`. With `lora`, they must be an adapter of the same settings."""
+    skip_solved_after: int | None = Field(None, ge=1, le=1000)
+    """A row is no longer drawn once every completion has passed in this many of its groups in a row. Passing means
+    reaching `evaluation.passReward`."""
     weight_decay: float = Field(0.0, ge=0)
     """AdamW's decoupled weight decay."""
     max_grad_norm: float = Field(1.0, gt=0)
@@ -97,13 +100,15 @@ class Evaluation(Section):
     every_steps: int = Field(50, ge=1)
     """The number of steps between evaluations. A run is also evaluated before its first step and after its last."""
     samples: int = Field(1, ge=1, le=256)
-    """The number of completions that are sampled for each held-out row."""
+    """The number of completions that are sampled for each held-out row. When `grpo eval` takes the training rows,
+    the default is `sampling.groupSize`."""
     temperature: float | None = Field(None, ge=0, le=10)
     """The temperature for evaluation, where 0 takes the likeliest token. If unset, it is `sampling.temperature`."""
     max_tokens: int | None = Field(None, ge=1, le=131072)
     """The longest completion in an evaluation. If unset, it is `sampling.maxTokens`."""
     pass_at: list[int] = Field([], max_length=16)
-    """For each k here, the evaluation reports the chance that at least one of k completions passes."""
+    """For each k here, the evaluation reports the chance that at least one of k completions passes. For
+    `grpo eval`, the default is 1, 2, 4 and so on, up to `samples`."""
     pass_reward: float = 1.0
     """A completion passes with at least this reward."""
     keep_best: bool = False

@@ -4,8 +4,11 @@ import contextlib
 import functools
 import gc
 import logging
+import statistics
 import time
+from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from grpo.clients.heartbeat import Heartbeat
@@ -13,25 +16,32 @@ from grpo.clients.messages import AttemptRequest, Batch, Kind, Progress, Schedul
 from grpo.clients.rollout import RolloutClient
 from grpo.clients.scorer import ScorerClient
 from grpo.models.pretrained import locate_model
-from grpo.outputs.folder import EVAL, FAILED_GROUPS, Outputs, Record
+from grpo.models.trained.kinds import origin_of
+from grpo.outputs import failures
+from grpo.outputs.checkpoint import ORIGIN, SOLVED, Origin
+from grpo.outputs.folder import EVAL, FAILED_GROUPS, Outputs
+from grpo.outputs.journal import Journal
+from grpo.outputs.metrics import batch_metrics
+from grpo.outputs.record import Record
 from grpo.plumbing.errors import FatalError, RunError
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.telemetry import idleness
 from grpo.plumbing.waiting import Deadline, Stopped, check_stop, in_thread, patience
-from grpo.spec import SpecError
 from grpo.trainer.checks.probe import Probe
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import join_ranks
 from grpo.trainer.reporting import gauges
 from grpo.trainer.reporting.alarms import Alarms
-from grpo.trainer.reporting.journal import Journal
-from grpo.trainer.reporting.metrics import batch_metrics
 from grpo.trainer.reporting.trackers import Trackers
-from grpo.trainer.saving import checkpoints, export, failures
-from grpo.trainer.start import start_ranks
+from grpo.trainer.saving import checkpoints, export
+from grpo.trainer.solved import Solved
+from grpo.trainer.start import checked_start, load_start, start_ranks
 
 MAX_SKIPPED_STEPS = 3
 """The run fails after this many steps in a row whose gradient is not finite."""
+
+PACE_STEPS = 20
+"""The time that is left is estimated from this many steps."""
 
 log = logging.getLogger(__name__)
 
@@ -44,27 +54,32 @@ class Trainer:
         self._outputs, self._rollout = outputs, rollout
         inputs = rollout.wait_for_inputs(spec)
         if resumed := outputs.check_resumable(spec, inputs):
-            inputs.revisions |= resumed.inputs.revisions
-        self._eval_rows, self._templates = inputs.eval_rows, export.chat_templates(spec, inputs)
-        self._source = locate_model(spec, settings.base, inputs.revisions)
+            inputs.revisions |= resumed.revisions_for(spec)
+        self._inputs, self._source = inputs, locate_model(spec, settings.base, inputs.revisions)
         joined = join_ranks(settings, heartbeat)  # Each rank verifies its own shard of a checkpoint.
         state = checkpoints.newest_intact(outputs, joined)
         self._step = self._saved_step = state.step
-        origin = outputs.checkpoint(state.step) if state.step else None
-        if not origin and spec.training.start_from:
-            try:
-                checkpoints.verify(origin := settings.base / spec.training.start_from, joined)
-            except ValueError as error:
-                raise SpecError(f"spec.training.startFrom: {error}") from None
+        first_weights = None if state.step else checked_start(settings, self._source, joined)
+        record = resumed.continued(spec, inputs, state.step) if resumed else Record(spec=spec, inputs=inputs)
+        changed = bool(resumed and len(record.changes) > len(resumed.changes))
 
         # The attempt starts before the model loads, so that work begun by an earlier trainer is refused from now on.
         earlier = outputs.read_record()
-        self._attempt = rollout.start_attempt(
+        self._attempt = record.attempt = rollout.start_attempt(
             AttemptRequest(
-                step=self._step, after=earlier.attempt if earlier else 0, schedule=Schedule.of(spec)
+                step=self._step,
+                after=earlier.attempt if earlier else 0,
+                schedule=Schedule.of(spec, record.start),
+                changed=changed,
             )
         )
-        outputs.take_over(Record(attempt=self._attempt, spec=spec, inputs=inputs))
+        outputs.take_over(record)
+        if changed:
+            log.info("%s", record.changes[-1].described())
+        # After a change to the rewards or the data, what was solved before says nothing.
+        keeps_solved = spec.training.skip_solved_after and state.step > record.rescored_after
+        self._solved = Solved.read(outputs.checkpoint(state.step)) if keeps_solved else Solved()
+        rollout.add_solved(self._attempt, self._solved.rows())
         log.info("attempt %d starts after step %d of %d", self._attempt, self._step, spec.training.steps)
         if not self._step:
             (outputs.folder / FAILED_GROUPS).unlink(missing_ok=True)
@@ -72,8 +87,10 @@ class Trainer:
 
         self.trackers = Trackers(settings.run, outputs, self._step)
         self._rank_group, self._replicas = start_ranks(settings, self._source, rollout, heartbeat, joined)
-        if origin:
-            self._rank_group.call(Learner.restore, origin, weights_only=not state.step)
+        if state.step:
+            self._rank_group.call(Learner.restore, outputs.checkpoint(state.step), weights_only=False)
+        elif first_weights:
+            load_start(self._rank_group, first_weights, self._source)
         self._scorer = (
             ScorerClient(settings.token, heartbeat) if settings.plan.reference == "scorer" else None
         )
@@ -81,7 +98,10 @@ class Trainer:
         self._checkpoints = checkpoints.CheckpointWriter(outputs, spec, self._rank_group)
         self._probe = Probe(spec, self._rank_group, self._replicas, inputs.max_model_len)
         self._alarms, self._skipped_steps = Alarms(spec), 0
-        self._progress = Progress(step=self._step, eval_before=outputs.eval_reward(0))
+        self._progress = Progress(
+            step=self._step, total=spec.training.steps, eval_before=outputs.eval_reward(0)
+        )
+        self._recent_seconds: deque[float] = deque(maxlen=PACE_STEPS)
         self._saved_at = self._step_ended_at = time.monotonic()
 
     @property
@@ -101,18 +121,25 @@ class Trainer:
                 self._save_now()
             raise
         self._save_now()
-        export.save_model(outputs, outputs.final_model, self._rank_group, self._source, self._templates)
-        if self._spec.training.lora:
-            export.save_adapter(
-                outputs, outputs.final_adapter, self._rank_group, self._source, self._templates
-            )
+        self._export(self._step, outputs.final_model, outputs.final_adapter)
         if self._spec.evaluation.keep_best and (best := outputs.best_step(outputs.checkpoint_steps())):
             self._rank_group.call(Learner.restore, outputs.checkpoint(best), weights_only=True)
-            export.save_model(outputs, outputs.best_model, self._rank_group, self._source, self._templates)
+            self._export(best, outputs.best_model, outputs.best_adapter)
         self._rank_group.finish()
         return self._progress.model_copy(
             update={"phase": "complete", "eval_after": outputs.eval_reward(self._step)}
         )
+
+    def _origin(self, step: int) -> Origin:
+        return origin_of(self._spec, self._inputs, self._source, step)
+
+    def _export(self, step: int, model: Path, adapter: Path) -> None:
+        if self._spec.output.merged_model:
+            export.save_model(self._outputs, model, self._rank_group, self._origin(step))
+        else:  # One from an earlier step would pass for this one's.
+            self._outputs.discard(model)
+        if self._spec.training.lora:
+            export.save_adapter(self._outputs, adapter, self._rank_group, self._origin(step))
 
     def _train(self) -> None:
         self._report()
@@ -149,6 +176,10 @@ class Trainer:
             "sync_seconds": 0.0,
         }
         try:
+            if needed := self._spec.training.skip_solved_after:
+                solved = self._solved.note(batch, self._step, needed, self._spec.evaluation.pass_reward)
+                learned["solved_rows"] = self._solved.count
+                self._rollout.add_solved(self._attempt, solved)
             timings["sync_seconds"] = self._replicas.publish(self._version)
         # The weights have changed, so the step is recorded even if the sync fails: a checkpoint that is written on
         # the way out must include this step's lines.
@@ -183,18 +214,27 @@ class Trainer:
             if all(alarm.reason != known.reason for known in self._progress.alarms):
                 log.warning("%s", alarm.message)
         gauges.note_step(metrics, self._rank_group.learner.ranks.count, {alarm.type for alarm in alarms})
-        speed = metrics["completion_tokens"] / metrics["step_seconds"]
-        self._report(step=self._step, reward=metrics["reward"], tokens_per_second=speed, alarms=alarms)
+        self._recent_seconds.append(metrics["step_seconds"])
+        self._report(
+            step=self._step,
+            tokens_per_second=metrics["completion_tokens"] / metrics["step_seconds"],
+            seconds_left=statistics.fmean(self._recent_seconds) * (self._spec.training.steps - self._step),
+            alarms=alarms,
+            **{
+                name: metrics[name]
+                for name in ("reward", "completion_length", "truncated_fraction", "logprob_diff")
+            },
+        )
 
     def _evaluate_if_due(self) -> bool:
         """Evaluate if it is time to, and return whether this step should be kept as the best so far."""
         evaluation, outputs = self._spec.evaluation, self._outputs
-        if not self._eval_rows or (
+        if not self._inputs.eval_rows or (
             self._step % evaluation.every_steps and self._step != self._spec.training.steps
         ):
             return False
         self._report(phase="evaluating")
-        self._rollout.open_evaluation(self._version, self._eval_rows)
+        self._rollout.open_evaluation(self._version, self._inputs.eval_rows)
         for row in self._journal.add_evaluation(self._step, self._collect("eval", self._step).groups):
             gauges.note_evaluation(row)
             self.trackers.write(self._step, f"eval/{row['environment']}", row)
@@ -220,7 +260,10 @@ class Trainer:
 
     def _start_saving(self, then: Callable[[], None] = lambda: None) -> None:
         if self._step > self._saved_step and not self._rank_group.learner.updating:
-            self._checkpoints.start(self._step, self._journal.flush(), then)
+            texts = {ORIGIN: self._origin(self._step).model_dump_json()}
+            if self._spec.training.skip_solved_after:
+                texts[SOLVED] = self._solved.model_dump_json()
+            self._checkpoints.start(self._step, self._journal.flush(), then, texts)
             self._saved_step, self._saved_at = self._step, time.monotonic()
 
     def _save_now(self) -> None:

@@ -1,13 +1,23 @@
 """Loads the trainer's model on all its ranks, and readies its weights for the replicas."""
 
+import logging
+
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.rollout import RolloutClient
-from grpo.models.pretrained import Pretrained
+from grpo.models.pretrained import Pretrained, read_config
+from grpo.models.trained.fitting import check_fit
+from grpo.models.trained.kinds import START_FROM, Trained, find_trained
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.waiting import Deadline
+from grpo.spec import SpecError
+from grpo.spec.run import POLICY
 from grpo.sync.replicas import SyncedReplicas
 from grpo.trainer.learning.gathering import weights_to_sync
+from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import JoinedRanks, RankGroup, join_ranks
+from grpo.trainer.saving import checkpoints
+
+log = logging.getLogger(__name__)
 
 
 def start_ranks(
@@ -28,3 +38,26 @@ def start_ranks(
     return rank_group, SyncedReplicas(
         settings, rollout, heartbeat, weights_to_sync(rank_group, settings.plan)
     )
+
+
+def checked_start(settings: Settings, source: Pretrained, joined: JoinedRanks) -> Trained | None:
+    """Find and check the weights of `training.startFrom`, before any time is spent on loading the model."""
+    training = settings.spec.training
+    if not training.start_from:
+        return None
+    trained = find_trained(training.start_from, START_FROM, settings.base)
+    if trained.kind == "checkpoint":
+        try:
+            checkpoints.verify(trained.folder, joined)
+        except ValueError as error:
+            raise SpecError(f"{START_FROM}: {error}") from None
+    for warning in check_fit(trained, source, read_config(source, POLICY), training.lora):
+        log.warning("%s", warning)
+    return trained
+
+
+def load_start(rank_group: RankGroup, trained: Trained, source: Pretrained) -> None:
+    if trained.kind == "checkpoint" and trained.is_adapter == bool(rank_group.learner.adapter):
+        rank_group.call(Learner.restore, trained.folder, weights_only=True)
+    else:
+        rank_group.call(Learner.start_from, trained, source)

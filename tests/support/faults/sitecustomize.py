@@ -30,7 +30,7 @@ POINTS = {
         "grpo.clients.replica:ReplicaControl.pause:after",
         "grpo.clients.replica:ReplicaControl.resume:before",
         "grpo.clients.rollout:RolloutClient.publish:after",
-        "grpo.trainer.reporting.journal:Journal._append:after",
+        "grpo.outputs.journal:Journal._append:after",
         "grpo.trainer.learning.shards:checksum:before",
         "grpo.outputs.folder:Outputs.complete:before",
         "grpo.outputs.folder:Outputs.complete:after",

@@ -22,7 +22,7 @@ class Tools:
         self._tools: dict[str, tuple[Code, Signature]] = {}
         self.schemas = []
         for index, reference in enumerate(references):
-            code = find_code(reference, f"{field}[{index}]", files)
+            code = find_code(reference, f"{field}[{index}]", files, sandbox)
             schema, signature = examine(code, sandbox, _describe)
             if (name := schema["function"]["name"]) in self._tools:
                 raise SpecError(f"{code.field}: another tool is named {name}")

@@ -17,7 +17,7 @@ from grpo.data.table import Table
 from grpo.env.rewards.scores import ARGUMENTS, PARTS, Call, Scores, numbers, score
 from grpo.env.user_code.code import Code, Signature
 from grpo.env.user_code.lookup import examine, find_code, require_columns
-from grpo.env.user_code.sandbox import Fault, Sandbox
+from grpo.env.user_code.sandbox import Fault, Sandbox, TimedOut
 from grpo.models.pretrained import locate, pinned, read_config, require_weights
 from grpo.plumbing.connection import Refused
 from grpo.plumbing.waiting import in_thread
@@ -67,7 +67,7 @@ class Function(LoadedReward):
                 "text",
             )
         else:
-            self._code = find_code(reward.function or "", self.field, files, reward.args)
+            self._code = find_code(reward.function or "", self.field, files, sandbox, reward.args)
             if self._input == "auto" and str(self._code.module).partition(".")[0] == "trl":
                 self._input = "messages"
         self._sandbox, self._seconds = sandbox, spec.env.reward_timeout_seconds
@@ -105,7 +105,7 @@ class Service(LoadedReward):
                 self._seconds
             )
         except (TimeoutError, urllib3.exceptions.ReadTimeoutError):
-            raise Fault(f"took over {self._seconds:g} s (spec.env.rewardTimeoutSeconds)") from None
+            raise TimedOut(self._seconds) from None
         except urllib3.exceptions.HTTPError as error:
             raise Fault(f"did not answer: {error}") from None
         return Scores(

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from grpo.env.user_code.pinning import PinnedLoader, loaded_local_files, use_copies
 from grpo.env.user_code.sandbox import Fault, Process, Sandbox
 
 
@@ -31,6 +32,8 @@ class Code:
     search_path: tuple[Path, ...] = ()
     args: str | None = None
     """The spec's `args` as JSON. If they are set, `name` is a factory that is called with them."""
+    copies: Path | None = None
+    """The folder with the pinned copies of local modules."""
     quiet: bool = dataclasses.field(default=False, compare=False)
     """Whether an exception's traceback is left unprinted, as in the checks before a run."""
 
@@ -107,12 +110,25 @@ def with_arguments(function: Callable[..., Any], offered: dict[str, Any]) -> Cal
     return functools.partial(function, **offered)
 
 
+def import_module(code: Code) -> ModuleType:
+    sys.path.extend(folder for folder in map(str, code.search_path) if folder not in sys.path)
+    if code.copies:
+        use_copies(code.copies)
+    if isinstance(code.module, Path):
+        return _import_file(code.module, code.copies)
+    return importlib.import_module(code.module)
+
+
+def imported_files(code: Code) -> list[Path]:
+    """Imports the code's module, and returns the local modules that this process then has."""
+    with code.errors_as_faults():
+        import_module(code)
+    return loaded_local_files()
+
+
 @functools.cache
 def _load(code: Code) -> Any:
-    sys.path.extend(folder for folder in map(str, code.search_path) if folder not in sys.path)
-    module = (
-        _import_file(code.module) if isinstance(code.module, Path) else importlib.import_module(code.module)
-    )
+    module = import_module(code)
     if not hasattr(module, code.name):
         raise ImportError(f"{getattr(code.module, 'name', code.module)} defines no {code.name}")
     found = getattr(module, code.name)
@@ -120,10 +136,10 @@ def _load(code: Code) -> Any:
 
 
 @functools.cache
-def _import_file(file: Path) -> ModuleType:
+def _import_file(file: Path, copies: Path | None) -> ModuleType:
     # The module gets a unique name, so that a file called math.py shadows nothing.
     name = f"grpo_code_{len(sys.modules)}_{file.stem}"
-    spec = importlib.util.spec_from_file_location(name, file)
+    spec = importlib.util.spec_from_file_location(name, file, loader=PinnedLoader(name, file, copies))
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -3,24 +3,91 @@
 This is apart from `code.py`, which every sandbox process imports, so that those start without the spec's models.
 """
 
+import contextlib
 import dataclasses
+import hashlib
 import json
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 from grpo.data.files import Files
-from grpo.env.user_code.code import Code, signature_of
+from grpo.env.user_code.code import Code, imported_files, signature_of
+from grpo.env.user_code.imports import local_imports, module_files
+from grpo.env.user_code.pinning import copy_of
 from grpo.env.user_code.sandbox import LOAD_SECONDS, Fault, Sandbox
 from grpo.spec import SpecError
 
+MAX_MODULES = 2000
 
-def find_code(reference: str, field: str, files: Files, args: dict[str, Any] | None = None) -> Code:
+
+def find_code(
+    reference: str, field: str, files: Files, sandbox: Sandbox, args: dict[str, Any] | None = None
+) -> Code:
+    """Returns the code, and pins the local modules that it is made of."""
     source, _, name = reference.rpartition(":")
+    code = _located(source, field, files)
+    # If the module cannot be imported, `examine` reports that.
+    pin(_modules(code, files, sandbox, lambda _: None), code, files)
     given = None if args is None else json.dumps(args, default=str)
+    return dataclasses.replace(code, name=name, args=given, copies=files.copies)
+
+
+def find_script(name: str, field: str, files: Files) -> Path:
+    """Returns a script that runs by itself, and hashes the local modules that it imports."""
+    script = files.find_code(name, field)
+    pin(local_imports([script], [script.parent]).files, Code(field, "", script), files)
+    return script
+
+
+def modules_of(source: str, field: str, files: Files, warn: Callable[[str], None]) -> list[Path]:
+    """Returns the local files that a file or module needs. It is imported only if reading it is not enough."""
+    with contextlib.closing(Sandbox(1)) as sandbox:
+        return _modules(_located(source, field, files), files, sandbox, warn)
+
+
+def _located(source: str, field: str, files: Files) -> Code:
     if source.endswith(".py"):
-        file = files.find(source, field)
-        return Code(field, name, file, (file.parent, *files.folders), given)
-    return Code(field, name, source, tuple(files.folders), given)
+        file = files.find_code(source, field)
+        return Code(field, "", file, (file.parent, *files.folders))
+    return Code(field, "", source, tuple(files.folders))
+
+
+def _modules(code: Code, files: Files, sandbox: Sandbox, warn: Callable[[str], None]) -> list[Path]:
+    start = [code.module] if isinstance(code.module, Path) else module_files(code.module, code.search_path)
+    found = local_imports(start, code.search_path)
+    for file in found.files:
+        files.settle(file)
+    if not found.dynamic:
+        return found.files
+    try:
+        with sandbox.process() as process:
+            loaded = process.call(LOAD_SECONDS, imported_files, dataclasses.replace(code, quiet=True))
+            process.kill()  # It has read the modules before they were pinned.
+    except Fault as fault:
+        warn(
+            f"{code.field}: {files.name_of(found.dynamic[0])} finds modules as it runs, and importing it here "
+            f"{fault}; list those modules in spec.include"
+        )
+        return found.files
+    more = [each for each in loaded if each not in found.files]
+    return local_imports([*found.files, *more], [*code.search_path, *(each.parent for each in more)]).files
+
+
+def pin(modules: list[Path], code: Code, files: Files) -> None:
+    if len(modules) > MAX_MODULES:
+        raise SpecError(
+            f"{code.field}: imports over {MAX_MODULES:,} local modules; install them as a package"
+        )
+    files.copies.mkdir(parents=True, exist_ok=True)
+    for file in modules:
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            raise SpecError(f"{code.field}: cannot read {file}: {error.strerror}") from None
+        copy_of(file, files.copies).write_bytes(content)
+        name = code.field if file == code.module else files.name_of(file)[-300:]
+        files.hashes[name] = hashlib.sha256(content).hexdigest()
 
 
 def examine(code: Code, sandbox: Sandbox, look: Callable[[Any], Any] | None = None) -> Any:

@@ -1,25 +1,56 @@
 """Installs `spec.env.packages` into a folder, leaving the Python that runs us as it is."""
 
+import importlib.metadata
 import json
-import shutil
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+from grpo.clients.archives import Archives
+from grpo.data import cache
+from grpo.data.files import files_under
 from grpo.plumbing.waiting import PATIENCE_SECONDS
 from grpo.spec import SpecError
 
+_SOURCES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
 
-def install(requirements: list[str], folder: Path) -> Path | None:
-    """Installs only the missing packages, since `--target` alone would fetch every dependency, even PyTorch."""
+
+def installed(requirements: list[str], archives: Archives | None = None) -> Path | None:
+    """Returns the packages' folder in the cache. With `archives`, the first pod installs them for all the others."""
     if not requirements:
         return None
+    present = sorted({(each.name, each.version) for each in importlib.metadata.distributions()})
+    sources = [os.environ.get(name) for name in _SOURCES]
+    key = cache.digest_of(
+        "packages", requirements, _local_stamps(requirements), sources, sys.version, present
+    )
+
+    def make(folder: Path) -> None:
+        if not (archives and archives.fetch(f"packages-{key}", folder / "site")):
+            _install(requirements, folder / "site")
+            if archives:
+                archives.share(f"packages-{key}", folder / "site")
+
+    return cache.entry(cache.root(), key, make) / "site"
+
+
+def _local_stamps(requirements: list[str]) -> list[tuple[str, int]]:
+    """A requirement may be a path, whose files can change under the same name. A build leaves files of its own."""
+    paths = (each.partition("[")[0] for each in requirements if each.startswith("/"))
+    names = (name for path in paths for name in files_under(path, Path("/")))
+    return [
+        (name, Path(name).stat().st_mtime_ns) for name in names if not re.search(r"/build/|\.egg-info/", name)
+    ]
+
+
+def _install(requirements: list[str], folder: Path) -> None:
+    """Installs only the missing packages, since `--target` alone would fetch every dependency, even PyTorch."""
     report = json.loads(_pip("--dry-run", "--report=-", "--", *requirements))
-    shutil.rmtree(folder, ignore_errors=True)
     if missing := [_pinned(each) for each in report["install"]]:
         _pip("--no-deps", "--no-compile", f"--target={folder}", "--", *missing)
-    return folder
 
 
 def _pinned(item: dict[str, Any]) -> str:

@@ -36,6 +36,11 @@ class Fault(Exception):
     """A user's code misbehaved. The message is worded to follow that code's name, as in "took over 5 s"."""
 
 
+class TimedOut(Fault):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"took over {seconds:g} s (spec.env.rewardTimeoutSeconds)")
+
+
 class ProcessLost(Fault):
     """The process ended during the call. If the process was shared, another call may have caused that."""
 
@@ -43,7 +48,7 @@ class ProcessLost(Fault):
 class Process:
     """A process for users' code. It has a process group of its own, so that what the code starts ends with it."""
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str], folder: Path | None = None) -> None:
         self._guard = guarded_group("KILL")
         ours, theirs = socket.socketpair()
         with theirs:
@@ -52,6 +57,7 @@ class Process:
             self._process = subprocess.Popen(
                 command,
                 env=variables,
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=2,
                 pass_fds=[theirs.fileno()],
@@ -82,7 +88,7 @@ class Process:
             return answer.result(seconds)
         except TimeoutError:
             self.kill()
-            raise Fault(f"took over {seconds:g} s (spec.env.rewardTimeoutSeconds)") from None
+            raise TimedOut(seconds) from None
         finally:
             del self._answers[number]
 
@@ -124,7 +130,10 @@ def _settle(answer: Future[Any], result: Any) -> None:
 class Sandbox:
     """A pool of processes. A blocking call gets one to itself, and async calls share a second set of the same size."""
 
-    def __init__(self, size: int | None = None, packages: Path | None = None) -> None:
+    def __init__(
+        self, size: int | None = None, packages: Path | None = None, folder: Path | None = None
+    ) -> None:
+        """`folder` is the processes' working directory, if it is not to be this one's."""
         from grpo.spec.plan import (
             Variable,  # Each process imports this module, and starts faster without the spec.
         )
@@ -136,6 +145,7 @@ class Sandbox:
         if packages:
             paths = [str(packages), os.environ.get("PYTHONPATH")]
             self.variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        self._folder = folder
         self._free = threading.Semaphore(self._size)
         self._idle: list[Process] = []
         self._shared: dict[int, Process] = {}
@@ -147,13 +157,13 @@ class Sandbox:
             with self._lock:
                 index = next(self._turns) % self._size
                 if not (process := self._shared.get(index)) or not process.alive:
-                    process = self._shared[index] = Process(self.variables)
+                    process = self._shared[index] = Process(self.variables, self._folder)
             yield process
             return
         with self._free:
             with self._lock:
                 self._idle = [each for each in self._idle if each.alive]
-                process = self._idle.pop() if self._idle else Process(self.variables)
+                process = self._idle.pop() if self._idle else Process(self.variables, self._folder)
             try:
                 yield process
             finally:

@@ -26,9 +26,11 @@ class Chart:
     """The lines to draw. Their points, like the ticks, are in the picture's coordinates."""
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
+    marks: list[float]
+    """Where a run changed course."""
 
 
-def draw(title: str, lines: Sequence[Line]) -> Chart:
+def draw(title: str, lines: Sequence[Line], marked_steps: Sequence[int] = ()) -> Chart:
     lines = [Line(line.name, line.colour, _thinned(line.points)) for line in lines]
     steps, values = zip(*(point for line in lines for point in line.points), strict=True)
     xs, ys = _ticks(0, max(*steps, 1), least=1), _ticks(min(values), max(values))
@@ -45,6 +47,7 @@ def draw(title: str, lines: Sequence[Line]) -> Chart:
         placed,
         [(x(each), f"{each:,.0f}") for each in xs],
         [(y(each), f"{each + 0.0:,.6g}") for each in ys],
+        [x(step) for step in marked_steps if step <= xs[-1]],
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import jinja2
 
-from grpo.outputs.folder import SAMPLES
+from grpo.outputs.folder import EVAL_SAMPLES, SAMPLES
 from grpo.results.figures import Results, described, read_results
 from grpo.results.report import charts
 from grpo.results.report.verdict import bottleneck
@@ -20,7 +20,7 @@ from grpo.spec import SpecError
 
 MAX_RUNS = 12
 SAMPLE_BYTES = 2**24
-"""The size limit for the samples of all runs together. Beyond it, steps are left out evenly."""
+"""The size limit for the samples of all runs together. Beyond it, rows are left out evenly."""
 MAX_CHARACTERS = 20_000
 
 CURVES: dict[str, Callable[[dict[str, Any]], float | None]] = {
@@ -73,6 +73,7 @@ def _overview(name: str, results: Results) -> dict[str, Any]:
         "figures": described(results.figures() | {"status": status}),
         "phases": results.phases() if results.steps else {},
         "verdict": bottleneck(results),
+        "changes": [each.described() for each in results.changes],
         "warnings": [
             *results.summary.get("warnings", ()),
             *([results.summary["message"]] if status == "Failed" else ()),
@@ -92,9 +93,12 @@ def _charts(runs: dict[str, Results]) -> list[charts.Chart]:
         for title, step, value in points:
             if value is not None:
                 by_title.setdefault(title, {}).setdefault(name, []).append((step, value))
+    changes = [each.step for results in runs.values() for each in results.changes]
     return [
         charts.draw(
-            title, [charts.Line(name, list(runs).index(name), points) for name, points in lines.items()]
+            title,
+            [charts.Line(name, list(runs).index(name), points) for name, points in lines.items()],
+            changes,
         )
         for title, lines in by_title.items()
         if lines
@@ -102,26 +106,44 @@ def _charts(runs: dict[str, Results]) -> list[charts.Chart]:
 
 
 def _samples(results: Results, budget: int) -> dict[int, list[dict[str, Any]]]:
-    """Returns the groups of the first step, the last step, and as many between as fit in `budget` bytes."""
-    file = results.outputs.folder / SAMPLES
+    """Returns as many groups as fit in `budget` bytes: those of the first and last steps, and evenly from the rest.
+
+    Within the rest, whole rows are kept or left out, so that a row which is shown can be followed through the run.
+    """
+    name = EVAL_SAMPLES if results.spec.evaluate_only else SAMPLES
+    file = results.outputs.folder / name
     stride = math.ceil(file.stat().st_size / budget) or 1 if file.exists() else 1
     last, steps = len(results.steps), dict[int, list[dict[str, Any]]]()
     rows = (
-        row for row in results.outputs.rows(SAMPLES) if row["step"] in (1, last) or row["step"] % stride == 0
+        row
+        for row in results.outputs.rows(name)
+        if row["step"] in (1, last or 1) or (row["step"] if row["row"] is None else row["row"]) % stride == 0
     )
     for (step, _), members in itertools.groupby(rows, lambda row: (row["step"], row["group"])):
         first, *_ = samples = list(members)
-        prompt = first["prompt"]
-        text = (
-            prompt
-            if isinstance(prompt, str)
-            else "\n".join(f"{each['role']}: {each['content']}" for each in prompt)
-        )
-        shown = [[each["reward"], _cut(each["completion"]), each["finish_reason"]] for each in samples]
+        shown = [
+            [each["reward"], _turns(each.get("messages") or each["completion"]), each["finish_reason"]]
+            for each in samples
+        ]
         steps.setdefault(step, []).append(
-            {"environment": first["environment"], "row": first["row"], "prompt": _cut(text), "samples": shown}
+            {
+                "environment": first["environment"],
+                "row": first["row"],
+                "prompt": _turns(first["prompt"]),
+                "samples": shown,
+            }
         )
     return steps
+
+
+def _turns(said: str | list[dict[str, Any]]) -> str | list[list[str]]:
+    """Returns a text as it is, and a conversation as pairs of who spoke and what they said."""
+    if isinstance(said, str):
+        return _cut(said)
+    return [
+        [" ".join(filter(None, (each["role"], each.get("name")))), _cut(str(each.get("content") or ""))]
+        for each in said
+    ]
 
 
 def _cut(text: str) -> str:

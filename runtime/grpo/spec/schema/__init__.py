@@ -1,1 +1,1 @@
-"""What is generated from the spec: the CRD with its rules, and the field reference."""
+"""What is generated from the spec: the CRD with its rules, the JSON Schema, and the field reference."""

@@ -6,10 +6,18 @@ from typing import Any
 from pydantic import BaseModel
 
 from grpo.spec import sync_modes
+from grpo.spec.base import is_within
 from grpo.spec.cluster import Lifecycle, Storage
 from grpo.spec.environment import CHAT_FIELDS, NATIVE_FIELDS, REWARD_SOURCES, Environment, Reward
 from grpo.spec.pods import RESERVED_KEYS, Choice, EnvVar, PodSettings
-from grpo.spec.run import EXPERIMENT_FIELDS, MAX_FILES_BYTES, MAX_NAME_LENGTH, GRPORun, RunSpec
+from grpo.spec.run import (
+    EXPERIMENT_FIELDS,
+    MAX_FILES_BYTES,
+    MAX_NAME_LENGTH,
+    PERMANENT_FIELDS,
+    GRPORun,
+    RunSpec,
+)
 
 Rule = dict[str, str]
 
@@ -22,7 +30,7 @@ LIVE_FIELDS = (
 )
 """These fields may change while a run is live."""
 FIXED_FIELDS = (
-    *EXPERIMENT_FIELDS,
+    *PERMANENT_FIELDS,
     "storage.size",
     "storage.className",
     "storage.existingClaim",
@@ -30,7 +38,8 @@ FIXED_FIELDS = (
     "storage.ledgerSize",
     "storage.modelCacheSize",
 )
-"""These fields never change. A field that is in neither list may change while the run is suspended."""
+"""These fields never change. The rest of the experiment changes along with `acceptChanges`, and any other field
+either then or while the run is suspended."""
 
 
 def rules_for(model: type[BaseModel]) -> list[Rule]:
@@ -112,11 +121,19 @@ def _unchanged(path: str) -> str:
     return f"{_has(path)} == {_has(path, 'oldSelf')} && (!{_has(path)} || self.{path} == oldSelf.{path})"
 
 
+def _accepting(new: str = "self", old: str = "oldSelf") -> str:
+    field = "acceptChanges"
+    return f"(has({new}.{field}) && (!has({old}.{field}) || {new}.{field} != {old}.{field}))"
+
+
 def _edit_rules() -> Iterator[Rule]:
-    suspended = f"{_value('suspend')} || {_value('suspend', 'oldSelf')}"
+    suspended = f"{_value('suspend')} || {_value('suspend', 'oldSelf')} || {_accepting()}"
     for path in _DEFAULTS:
-        if any(f"{path}.".startswith(f"{fixed}.") for fixed in FIXED_FIELDS):
+        if is_within(path, FIXED_FIELDS):
             yield _rule(_unchanged(path), "cannot change once the run exists", path)
+        elif is_within(path, (*EXPERIMENT_FIELDS, "bundle")):
+            message = "cannot change once the run exists, unless you submit it with --accept-changes"
+            yield _rule(f"{_accepting()} || ({_unchanged(path)})", message, path)
         elif path in REPLICA_FIELDS:
             rule = f"{suspended} || !has(self.queueName) || ({_unchanged(path)})"
             yield _rule(rule, "with queueName, can change only while the run is suspended", path)
@@ -234,8 +251,9 @@ def _run_rules() -> list[Rule]:
             "and start with a letter",
         ),
         _rule(
-            f"!({finished}) || {_value(steps, 'self.spec')} == {_value(steps, 'oldSelf.spec')}",
-            "the run has finished; to train further, start a new run on its storage",
+            f"!({finished}) || {_accepting('self.spec', 'oldSelf.spec')} "
+            f"|| {_value(steps, 'self.spec')} == {_value(steps, 'oldSelf.spec')}",
+            "the run has finished; to train further, submit it with --accept-changes",
             f"spec.{steps}",
         ),
     ]

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from grpo.outputs.checkpoint import MOMENTS
 from grpo.spec import SpecError
-
-MOMENTS = ("exp_avg", "exp_avg_sq")
 
 SCALES, LEVELS = ".scales", ".levels"
 """A quantized moment has two more tensors, named after it with these endings. Each of its bytes is the index of a

@@ -1,30 +1,13 @@
 """Offers the weights of all the trainer's ranks to the first rank, which gathers a tensor when it is looked up."""
 
-from collections.abc import Callable, Iterator, Mapping
-
 from torch import Tensor
 
+from grpo.models.tensor_names import Computed
 from grpo.spec.plan import Plan
 from grpo.sync.transfer import Weights
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import RankGroup
 from grpo.trainer.learning.weights import Form
-
-
-class _Computed(Mapping[str, Tensor]):
-    def __init__(self, names: list[str], compute: Callable[[str], Tensor]) -> None:
-        self._names, self._compute = dict.fromkeys(names), compute
-
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self._names:
-            raise KeyError(name)
-        return self._compute(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 def _tensor(learner: Learner, form: Form, name: str) -> Tensor:
@@ -33,7 +16,7 @@ def _tensor(learner: Learner, form: Form, name: str) -> Tensor:
 
 def weights_of(rank_group: RankGroup, form: Form) -> Weights:
     learner = rank_group.learner
-    tensors = _Computed(list(learner.exported.names(form)), lambda name: rank_group.call(_tensor, form, name))
+    tensors = Computed(list(learner.exported.names(form)), lambda name: rank_group.call(_tensor, form, name))
     # Without shards or an adapter, the tensors are the model's own, so they need to be looked up only once.
     live = not learner.ranks.sharded and learner.adapter is None
     return Weights(dict(tensors) if live else tensors, learner.exported.aliases if form == "merged" else {})
@@ -44,5 +27,5 @@ def weights_to_sync(rank_group: RankGroup, layout: Plan) -> Weights:
         return weights_of(rank_group, "scaled" if layout.sync.sends_adapter else "merged")
     # The model will compute with the replica's tensors, so a new version exists only in the master weights.
     exported, optimizer = rank_group.learner.exported, rank_group.learner.optimizer
-    cast = _Computed(list(optimizer.masters), lambda name: optimizer.masters[name].to(exported.dtype))
+    cast = Computed(list(optimizer.masters), lambda name: optimizer.masters[name].to(exported.dtype))
     return Weights(cast, exported.aliases, optimizer.share_weights, optimizer.masters)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,8 @@ from grpo.models.packing import Episode, Pack, pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
+from grpo.models.trained import weights
+from grpo.models.trained.kinds import Trained
 from grpo.plumbing.waiting import Stopped, in_thread, stop_requested
 from grpo.spec import RunSpec
 from grpo.spec.plan import Plan
@@ -115,6 +117,18 @@ class Learner:
 
     def restore(self, folder: Path, weights_only: bool) -> None:
         restoring.read(folder, self.optimizer, self.ranks, weights_only)
+        self.ranks.wait_for_all()
+
+    def start_from(self, trained: Trained, base: Pretrained) -> None:
+        """Take the weights of a model or an adapter. Without an adapter of our own, that one is merged in."""
+        if self.adapter:
+            tensors: Mapping[str, Tensor] = {
+                name.removesuffix(".weight") + ".default.weight": each
+                for name, each in weights.adapter_tensors(trained).items()
+            }
+        else:
+            tensors = weights.merged(trained, base, torch.float32)[1]
+        restoring.take(tensors, trained.folder, self.optimizer, self.ranks)
         self.ranks.wait_for_all()
 
     def _release_gpu_memory(self) -> None:

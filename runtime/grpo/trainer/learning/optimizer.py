@@ -9,10 +9,7 @@ from torch import Tensor
 
 from grpo.models.ranks import Ranks
 from grpo.spec.training import Training
-from grpo.trainer.learning.adamw import MOMENTS, AdamW, AdamW8bit, unpacked_rows
-
-PARTS = ("weights", *MOMENTS)
-"""The optimizer keeps these parts for each trained tensor."""
+from grpo.trainer.learning.adamw import AdamW, AdamW8bit, unpacked_rows
 
 
 def learning_rate(training: Training, step: int) -> float:

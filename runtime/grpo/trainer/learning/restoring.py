@@ -1,7 +1,7 @@
-"""Verifies the shards of a checkpoint, and reads a rank's rows from them."""
+"""Reads a rank's rows of the trained tensors, from a checkpoint or from weights of another kind."""
 
 import functools
-import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -9,35 +9,22 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from grpo.models.ranks import Ranks
+from grpo.outputs.checkpoint import PARTS, files_of, read_state
 from grpo.plumbing.errors import FatalError
 from grpo.plumbing.progress import note_progress
 from grpo.trainer.learning.adamw import SCALES, unpacked_rows
-from grpo.trainer.learning.optimizer import PARTS, Optimizer
-from grpo.trainer.learning.shards import checksum, manifest
-
-
-def verify(folder: Path, shard: int) -> None:
-    """Raise if any of a shard's files is missing or damaged."""
-    checksums = json.loads(manifest(folder, shard).read_bytes())
-    if lacking := set(PARTS) - {name.partition(".")[0] for name in checksums}:
-        raise ValueError(f"{manifest(folder, shard).name} lists no {min(lacking)}")
-    for name, expected in checksums.items():
-        if checksum(folder / name) != expected:
-            raise ValueError(f"{name} has the wrong checksum")
+from grpo.trainer.learning.optimizer import Optimizer
 
 
 def read(folder: Path, optimizer: Optimizer, ranks: Ranks, weights_only: bool) -> None:
     """Load this rank's rows from a checkpoint, which any number of ranks may have written."""
-    state = json.loads((folder / "state.json").read_bytes())
-    count = state["ranks"]
+    state = read_state(folder)
+    count = state.ranks
 
     @functools.cache
     def mapped(part: str, shard: int) -> dict[str, Tensor]:
         """The files are mapped into memory, so only the rows that are used are read."""
-        files = (
-            name for name in json.loads(manifest(folder, shard).read_bytes()) if name.startswith(f"{part}.")
-        )
-        return {key: tensor for name in files for key, tensor in load_file(folder / name).items()}
+        return {key: each for file in files_of(folder, part, shard) for key, each in load_file(file).items()}
 
     def own_rows(part: str, name: str) -> Tensor:
         pieces = [mapped("weights", shard)[name] for shard in range(count)]
@@ -64,4 +51,17 @@ def read(folder: Path, optimizer: Optimizer, ranks: Ranks, weights_only: bool) -
             else:
                 optimizer.write(part, name, own_rows(part, name))
             note_progress()
-    optimizer.go_on_after(0 if weights_only else state["updates"])
+    optimizer.go_on_after(0 if weights_only else state.updates)
+
+
+def take(weights: Mapping[str, Tensor], folder: Path, optimizer: Optimizer, ranks: Ranks) -> None:
+    """Load this rank's rows from whole tensors, which come from `folder`."""
+    if strange := weights.keys() ^ optimizer.masters.keys():
+        raise FatalError(f"{folder} is of another model or adapter: only one of the two has {min(strange)}")
+    for name, master in optimizer.masters.items():
+        whole = weights[name]
+        if (own := whole[slice(*ranks.own_rows(len(whole)))]).shape != master.shape:
+            raise FatalError(f"{folder} is of another model or adapter: {name} has another shape")
+        optimizer.write("weights", name, own)
+        note_progress()
+    optimizer.go_on_after(0)

@@ -8,7 +8,6 @@ number of ranks, and its metadata is a pickle, through which a checkpoint from e
 """
 
 import json
-import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
@@ -18,10 +17,10 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
+from grpo.outputs.checkpoint import PARTS, checksum, manifest
 from grpo.outputs.files import flush, write_atomically
 from grpo.plumbing.errors import FatalError
-from grpo.plumbing.progress import note_progress
-from grpo.trainer.learning.optimizer import PARTS, Optimizer
+from grpo.trainer.learning.optimizer import Optimizer
 
 Copy = dict[str, dict[str, Tensor]]
 """For each part of the state, this has its tensors under the names that they have in a checkpoint."""
@@ -90,11 +89,6 @@ def _live(optimizer: Optimizer) -> Copy:
     }
 
 
-def manifest(folder: Path, shard: int) -> Path:
-    """Return the path of the file that lists a shard's files and their checksums. That file is written last."""
-    return folder / f"files.{shard}.json"
-
-
 def write(copy: Copy, folder: Path, shard: int) -> None:
     """Write one shard's files, removing each part from `copy` once it is written."""
     checksums = {}
@@ -121,12 +115,3 @@ def _in_files(tensors: dict[str, Tensor]) -> Iterator[dict[str, Tensor]]:
             file, size = {}, 0
         file[key], size = tensor, size + tensor.nbytes
     yield file
-
-
-def checksum(file: Path) -> int:
-    total = 0
-    with file.open("rb") as stream:
-        while block := stream.read(2**24):
-            total = zlib.crc32(block, total)
-            note_progress()
-    return total

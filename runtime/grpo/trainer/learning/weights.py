@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from grpo.models.ranks import Ranks
+from grpo.models.tensor_names import aliases_of, with_adapter
 
 if TYPE_CHECKING:
     from grpo.models.adapter import Adapter
@@ -23,11 +24,10 @@ class ExportedWeights:
         """This must be called before an adapter renames the parameters or sharding replaces them."""
         self.dtype, self._ranks = dtype, ranks
         self.adapter: Adapter | None = None
-        names = {parameter: name for name, parameter in model.named_parameters()}
-        self._owners = {name: model.get_submodule(name.rpartition(".")[0]) for name in names.values()}
-        every = model.named_parameters(remove_duplicate=False)
-        self.aliases = {name: names[parameter] for name, parameter in every if name != names[parameter]}
-        """Maps each additional name of a tied tensor to its first name."""
+        self._owners = {
+            name: model.get_submodule(name.rpartition(".")[0]) for name, _ in model.named_parameters()
+        }
+        self.aliases = aliases_of(model)
 
     def names(self, form: Form) -> Iterable[str]:
         if form == "merged" or self.adapter is None:
@@ -43,8 +43,7 @@ class ExportedWeights:
         base = self._ranks.whole(getattr(self._owners[name], leaf), self.dtype)
         if self.adapter is None or module not in self.adapter.layers or leaf != "weight":
             return base
-        a, b, scaling = self._halves(module)
-        return torch.addmm(base.float(), b.float(), a.float(), alpha=scaling).to(self.dtype)
+        return with_adapter(base, *self._halves(module))
 
     def _halves(self, layer: str) -> tuple[Tensor, Tensor, float]:
         assert self.adapter

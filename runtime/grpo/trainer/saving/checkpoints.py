@@ -1,71 +1,35 @@
 """Writes checkpoints while training goes on. A folder gets its final name only once all of it is on disk."""
 
-import json
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 
-from pydantic import BaseModel, Field
-
 from grpo.models.ranks import Ranks
-from grpo.outputs.files import require_format, write_atomically
+from grpo.outputs.checkpoint import STATE, State, first_fault, manifest, not_whole, read_state
+from grpo.outputs.files import write_atomically
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError
 from grpo.plumbing.waiting import Deadline, in_thread
 from grpo.spec import RunSpec
-from grpo.trainer.learning import restoring, shards
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import JoinedRanks, RankGroup
-
-FORMAT = 2
-"""Format 1 has a single file for each part of a shard, and only fp32 moments. The same code reads both."""
-
-DAMAGE = (AttributeError, KeyError, OSError, TypeError, ValueError)
 
 log = logging.getLogger(__name__)
 
 
-class State(BaseModel):
-    """The contents of `state.json`. The position in the data and in the schedule follow from `step`."""
-
-    format: int = FORMAT
-    step: int = 0
-    updates: int = 0
-    ranks: int = Field(1, ge=1)
-    """The number of shards, which is that of the ranks over which one copy of the model was sharded."""
-    journal_sizes: dict[str, int] = {}
-
-
 def verify(folder: Path, joined: JoinedRanks) -> State:
     """Return a checkpoint's state, or raise a `ValueError` that says what is damaged."""
-    try:
-        stored = json.loads((folder / "state.json").read_bytes())
-        require_format(stored, FORMAT, folder)
-        state = State.model_validate({name: stored[name] for name in State.model_fields})
-    except DAMAGE as error:
-        fault: str | None = _first_line(error)
-    else:
-        fault = joined.call(_first_fault, folder, state.ranks)
-    if fault:
-        raise ValueError(f"{folder} is not a whole checkpoint: {fault}")
+    state = read_state(folder)
+    if fault := joined.call(_first_fault, folder, state.ranks):
+        raise not_whole(folder, fault)
     return state
 
 
 def _first_fault(ranks: Ranks, folder: Path, count: int) -> str | None:
     """Verify this rank's share of the `count` shards, and return the first fault that any rank found."""
-    fault = None
-    try:
-        for shard in range(ranks.rank, count, ranks.count):
-            restoring.verify(folder, shard)
-    except DAMAGE as error:
-        fault = _first_line(error)
-    return ranks.first(fault)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0] or type(error).__name__
+    return ranks.first(first_fault(folder, range(ranks.rank, count, ranks.count)))
 
 
 def newest_intact(outputs: Outputs, joined: JoinedRanks) -> State:
@@ -96,8 +60,17 @@ class CheckpointWriter:
         self._saving: Future[None] | None = None
         rank_group.call(Learner.prepare_saving)
 
-    def start(self, step: int, journal_sizes: dict[str, int], then: Callable[[], None]) -> None:
-        """Start writing a checkpoint in the background, after waiting for the previous one to be finished."""
+    def start(
+        self,
+        step: int,
+        journal_sizes: dict[str, int],
+        then: Callable[[], None],
+        texts: Mapping[str, str] = {},
+    ) -> None:
+        """Start writing a checkpoint in the background, after waiting for the previous one to be finished.
+
+        `texts` has the contents of more files, by name.
+        """
         self.wait()
         learner = self._rank_group.learner
         state = State(
@@ -107,6 +80,8 @@ class CheckpointWriter:
             journal_sizes=journal_sizes,
         )
         partial = self._outputs.begin(self._outputs.checkpoint(step))
+        for name, text in texts.items():
+            write_atomically(partial / name, text)
         written = self._rank_group.call(Learner.save, partial)
         self._saving = in_thread(lambda: self._finish(partial, state, written, then))
 
@@ -125,9 +100,9 @@ class CheckpointWriter:
         try:
             written.result()
             deadline = Deadline("the trainer's other ranks to write their shards", heeds_stop=False)
-            while not all(shards.manifest(partial, rank).exists() for rank in range(state.ranks)):
+            while not all(manifest(partial, rank).exists() for rank in range(state.ranks)):
                 deadline.check(pause=0.05)
-            write_atomically(partial / "state.json", state.model_dump_json())
+            write_atomically(partial / STATE, state.model_dump_json())
             outputs.complete(partial, outputs.checkpoint(state.step))
         finally:
             shutil.rmtree(partial, ignore_errors=True)

@@ -10,8 +10,8 @@ from typing import Any
 from grpo.clients.messages import Group
 from grpo.outputs.files import flush
 from grpo.outputs.folder import EVAL, EVAL_SAMPLES, JOURNALS, METRICS, SAMPLES, Outputs, parse_row
+from grpo.outputs.metrics import Outcome, evaluation_metrics
 from grpo.spec.training import Evaluation
-from grpo.trainer.reporting.metrics import evaluation_metrics
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +26,13 @@ class Journal:
                 log.warning("%s has lost some of its lines up to step %d; the run goes on", name, step)
 
     def add_step(self, metrics: dict[str, Any], groups: Sequence[Group]) -> None:
-        self._append(SAMPLES, _samples(metrics["step"], groups))
+        self._append(SAMPLES, sample_lines(metrics["step"], groups))
         self._append(METRICS, [metrics])
 
     def add_evaluation(self, step: int, groups: Sequence[Group]) -> list[dict[str, Any]]:
-        self._append(EVAL_SAMPLES, (line | {"held_out": True} for line in _samples(step, groups)))
-        self._append(EVAL, rows := list(evaluation_metrics(step, groups, self._evaluation)))
+        self._append(EVAL_SAMPLES, (line | {"held_out": True} for line in sample_lines(step, groups)))
+        outcomes = list(map(Outcome.of, groups))
+        self._append(EVAL, rows := list(evaluation_metrics(step, outcomes, self._evaluation)))
         return rows
 
     def flush(self) -> dict[str, int]:
@@ -63,8 +64,8 @@ def _cut(path: Path, step: int, size: int) -> int:
     return end
 
 
-def _samples(step: int, groups: Sequence[Group]) -> Iterator[dict[str, Any]]:
-    for index, group in enumerate(groups):
+def sample_lines(step: int, groups: Sequence[Group], first: int = 0) -> Iterator[dict[str, Any]]:
+    for index, group in enumerate(groups, first):
         for sample in group.samples:
             yield {
                 "step": step,

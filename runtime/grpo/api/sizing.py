@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from grpo.cli.display import tell
+from grpo.api.display import tell
 from grpo.env.rewards.kinds import Model
 from grpo.env.workload import Workload
 from grpo.models.footprint import Footprint

@@ -16,4 +16,4 @@ spec:
     - {builtin: exact_match, args: {pattern: '\d+'}, weight: 0.5}
     - {function: "calculator.py:asked_well", weight: 0.5}
   sampling: {groupSize: 8, maxTokens: 56}
-  training: {steps: 6, promptsPerStep: 4, learningRate: 2e-5, maxStaleness: 0, gpus: 0}
+  training: {steps: 6, promptsPerStep: 4, learningRate: 2.0e-5, maxStaleness: 0, gpus: 0}

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import HttpUrl, ValidationError
 
-from grpo.cli import display
-from grpo.cli.options import lock_output
+from grpo.api import display
+from grpo.api.launching import lock_output
 from grpo.clients.stock_replica import StockServer
 from grpo.local import machine
 from grpo.models.pretrained import locate_model, read_config, require_weights

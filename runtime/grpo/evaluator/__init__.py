@@ -1,0 +1,1 @@
+"""The role that takes the trainer's place in `grpo eval`."""
