@@ -148,7 +148,7 @@ def test_a_wrong_export_is_refused_and_leaves_nothing(release):
             grpo.export(*arguments, **options | model)
     assert harness.stored(release) == before
     weights = checkpoint / "weights.0.safetensors"
-    weights.write_bytes(weights.read_bytes()[:-1] + b"?")
+    weights.write_bytes(weights.read_bytes()[:-1] + b"!")
     with pytest.raises(SpecError, match="wrong checksum"):
         grpo.export(checkpoint, "new", **model)
     assert not (release / "new").exists()
