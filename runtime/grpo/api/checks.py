@@ -9,7 +9,6 @@ from typing import Any
 
 from grpo.api.answers import Score, Validation
 from grpo.api.display import row_progress, tell
-from grpo.api.sizing import show_memory
 from grpo.env.environment import LoadedEnvironment
 from grpo.env.replay import CompletionLine, parse_written, read_written, replay
 from grpo.env.rewards.kinds import Classifiers
@@ -22,6 +21,8 @@ from grpo.spec.plan import plan
 
 
 def validate(resource: GRPORun, base: Path, show: int, gpu_memory: float | None) -> Validation:
+    from grpo.api.sizing import show_memory  # It imports the operator's manifests, which a run does not need.
+
     with checked(resource.spec, base, {}) as workload:
         with row_progress() as progress:
             wrong_answers = list(check_answers(workload, progress))

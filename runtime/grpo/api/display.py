@@ -121,6 +121,8 @@ def progress_bar(total: int) -> Iterator[Callable[[Progress], None]]:
     with Live(bar, console=console) as live:
         yield show
         bar.update(task, description="complete", completed=total)
+    if not console.is_terminal:
+        console.line()
 
 
 def figures_of(latest: Progress | Status) -> Iterator[str]:
