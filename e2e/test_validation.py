@@ -109,6 +109,8 @@ FIXED, PAUSED = "cannot change once the run exists", "only while the run is susp
     [
         ({"model": {"name": "other"}}, FIXED),
         ({"seed": 1}, FIXED),
+        ({"seed": 1, "training": {"gpus": 1}, "acceptChanges": "now"}, None),
+        ({"training": {"lora": {}}, "acceptChanges": "now"}, FIXED),
         ({"seed": 0}, None),  # the default, written out
         ({"training": {"learningRate": None}}, FIXED),
         ({"algorithm": {"clip": 0.1}}, FIXED),

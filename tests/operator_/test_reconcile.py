@@ -31,7 +31,7 @@ def test_a_pass_writes_the_status_once_and_nothing_while_nothing_changes():
 
 
 def test_progress_reaches_the_status_and_survives_a_restart_of_the_rollout_api():
-    assert set(Progress.model_fields) == set(Figures.model_fields)
+    assert set(Progress.model_fields) - {"total", "last_timeout"} == set(Figures.model_fields)
     cluster = running()
     cluster.progress = Progress(
         phase="training", step=7, reward=1 / 3, tokens_per_second=99.6
@@ -56,6 +56,29 @@ def test_a_complete_run_keeps_only_its_outputs_and_the_trainers_log():
         set(),
     )
     assert cluster.events == [("Normal", "Starting"), ("Normal", "Running"), ("Normal", "Complete")]
+
+
+@pytest.mark.parametrize("failed", [False, True])
+def test_accepted_changes_replace_all_pods_together_and_revive_a_finished_run(failed):
+    cluster = running()
+    if failed:
+        cluster.exit("env-0", 3, "a typo")
+        cluster.settle()
+        cluster.finish_deletions()
+        assert cluster.status["state"] == "Failed"
+    old = {cluster.pod(name)["metadata"]["uid"] for name in cluster.names("Pod")}
+    cluster.edit(seed=1, acceptChanges="now")
+    assert {cluster.pod(name)["metadata"]["uid"] for name in cluster.names("Pod")} <= old
+    cluster.finish_deletions()
+    cluster.start_pods()
+    assert cluster.status["state"] == "Running" and "completionTime" not in cluster.status
+    assert all(each["status"] == "False" for each in cluster.status["conditions"])
+    new = {cluster.pod(name)["metadata"]["uid"] for name in PODS}
+    assert not new & old
+    cluster.edit(acceptChanges=None)  # The next plain `grpo submit` drops the field.
+    assert {cluster.pod(name)["metadata"]["uid"] for name in PODS} == new and cluster.status[
+        "state"
+    ] == "Running"
 
 
 def test_the_operator_may_be_killed_after_any_write():

@@ -17,6 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from grpo.results.compare.runner import run_all
 from grpo.results.compare.suite import load_comparison
+from grpo.results.report.page import render
 from grpo.spec import SpecError
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("insight")]
@@ -164,6 +165,31 @@ def test_the_report_works_in_a_browser_and_samples_stay_text(compared, browser, 
     assert expected and list(map(float, texts(".sample b"))) == sorted(expected, reverse=True)
     Select(browser.find_element("id", "run")).select_by_value("idle")
     assert texts("#groups") == ["No sample matches."]
+
+
+def test_the_report_follows_a_row_and_shows_a_conversation_as_turns(compared, browser, tmp_path):
+    folder = shutil.copytree(compared.output / "files", tmp_path / "run")
+    turns = [{"role": "assistant", "content": "call"}, {"role": "tool", "name": "add", "content": MARKUP}]
+    said = {"prompt": [{"role": "user", "content": "ask"}], "messages": turns}
+    lines = [json.loads(line) for line in (folder / "samples.jsonl").read_text().splitlines()]
+    (folder / "samples.jsonl").write_text(jsonl(each | said | {"row": each["group"]} for each in lines))
+    (tmp_path / "report.html").write_text(render([folder]))
+    browser.get((tmp_path / "report.html").as_uri())
+
+    browser.find_elements("css selector", "article button")[2].click()
+    own = [
+        [each["reward"] for each in lines if (each["step"], each["group"]) == (step, 2)] for step in (1, 2, 3)
+    ]
+    titles = [each.text for each in browser.find_elements("css selector", "article h3")]
+    assert [each.partition(":")[0] for each in titles] == [
+        f"Step {step}" for step in range(1, lines[-1]["step"] + 1)
+    ]
+    assert [float(each.split()[-1]) for each in titles[:3]] == pytest.approx(
+        [sum(each) / 8 for each in own], abs=1e-3
+    )
+    first = [each.text.split("\n") for each in browser.find_elements("css selector", ".turn")[:3]]
+    assert first == [["user", "ask"], ["assistant", "call"], ["tool add", MARKUP]]
+    assert not browser.find_elements("css selector", "img") and not browser.get_log("browser")
 
 
 def test_a_report_names_a_folder_that_is_no_run(tmp_path):

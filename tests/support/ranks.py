@@ -43,7 +43,7 @@ def on_ranks(count, function, *arguments, device="cpu"):
             while running:
                 for ended in map(running.pop, multiprocessing.connection.wait(running)):
                     ended.join()
-                    assert ended.exitcode == 0, f"rank {processes.index(ended)} failed"
+                    assert ended.exitcode == 0, f"rank {processes.index(ended)} ended with {ended.exitcode}"
         finally:
             for each in processes:
                 each.kill()

@@ -17,6 +17,7 @@ from grpo.outputs import checkpoint
 from grpo.outputs.checkpoint import PARTS, Origin
 from grpo.outputs.folder import Outputs
 from grpo.spec.plan import plan
+from grpo.trainer.learning import shards
 from grpo.trainer.learning.gathering import weights_of
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import JoinedRanks, repeat_calls
@@ -119,6 +120,10 @@ def do_jobs(rank, pipes, count, device, jobs, large_model=None):
     """Return the first rank's results by job. The others return what they verified and were sent."""
     results, verified, checksum = {}, [], checkpoint.checksum
     checkpoint.checksum = lambda file: verified.append(file.name) or checksum(file)
+    if device == "cuda":
+        # A trainer pins one block for life. Here a freed block's address could return, and CUDA won't pin it twice.
+        blocks, allocate = [], shards.host_buffers
+        shards.host_buffers = lambda optimizer: blocks.append(allocate(optimizer)) or blocks[-1]
     if large_model:
         results["memory"] = memory_of_loading(next(iter(jobs.values())).model, large_model, rank, count)
     for name, job in jobs.items():

@@ -12,6 +12,7 @@ from typing import Any
 from grpo.clients.archives import Archives
 from grpo.data import cache
 from grpo.data.files import files_under
+from grpo.outputs.checkpoint import checksum
 from grpo.plumbing.waiting import PATIENCE_SECONDS
 from grpo.spec import SpecError
 
@@ -25,7 +26,7 @@ def installed(requirements: list[str], archives: Archives | None = None) -> Path
     present = sorted({(each.name, each.version) for each in importlib.metadata.distributions()})
     sources = [os.environ.get(name) for name in _SOURCES]
     key = cache.digest_of(
-        "packages", requirements, _local_stamps(requirements), sources, sys.version, present
+        "packages", requirements, _local_checksums(requirements), sources, sys.version, present
     )
 
     def make(folder: Path) -> None:
@@ -37,13 +38,11 @@ def installed(requirements: list[str], archives: Archives | None = None) -> Path
     return cache.entry(cache.root(), key, make) / "site"
 
 
-def _local_stamps(requirements: list[str]) -> list[tuple[str, int]]:
+def _local_checksums(requirements: list[str]) -> list[tuple[str, int]]:
     """A requirement may be a path, whose files can change under the same name. A build leaves files of its own."""
     paths = (each.partition("[")[0] for each in requirements if each.startswith("/"))
     names = (name for path in paths for name in files_under(path, Path("/")))
-    return [
-        (name, Path(name).stat().st_mtime_ns) for name in names if not re.search(r"/build/|\.egg-info/", name)
-    ]
+    return [(name, checksum(Path(name))) for name in names if not re.search(r"/build/|\.egg-info/", name)]
 
 
 def _install(requirements: list[str], folder: Path) -> None:

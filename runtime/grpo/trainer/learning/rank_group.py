@@ -6,6 +6,7 @@ a rank's machine vanishes without closing it.
 """
 
 import contextlib
+import logging
 import queue
 import signal
 import socket
@@ -40,6 +41,8 @@ one."""
 P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 signalled = threading.Event()
 """This is set when this process itself received SIGTERM, as opposed to another rank."""
@@ -224,4 +227,5 @@ def _waiting_if_a_rank_died(possible: bool) -> Iterator[None]:
 
 def _leave_if_failed(background: Future[Any]) -> None:
     if error := background.exception():
+        log.error("%s", error, exc_info=error)
         leave(Exit.FATAL, str(error))
