@@ -27,7 +27,8 @@ rules:
   resources: [grporuns/scale]
   verbs: [get, update, patch]
 ---
-# What `grpo download` needs. RBAC cannot confine these rights to a run's pods.
+# What `grpo download` and `grpo logs` need, and `grpo submit` for a bundle.
+# RBAC cannot confine these rights to a run's pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,7 +1,6 @@
 """Puts a run's bundle on the rollout API's volume, from where its other pods fetch it."""
 
 import contextlib
-import json
 import secrets
 import tempfile
 import time
@@ -17,8 +16,8 @@ from grpo.spec.status import RunStatus
 from grpo_operator import pod_state
 from grpo_operator.manifests.pod import STATE_PATH
 from grpo_operator.manifests.reader import uploader_pod
-from grpo_operator.names import CONTAINER, RUN_LABEL, Names
-from grpo_operator.objects import is_deleting, name_of
+from grpo_operator.names import CONTAINER, RUN_LABEL
+from grpo_operator.objects import name_of
 
 WAIT_SECONDS = 900
 TRIES = 3
@@ -67,10 +66,8 @@ def _pod_with_the_volume(kubectl: Kubectl, name: str) -> Iterator[str | None]:
                 yield ready and name_of(ready)
                 return
             if settled and not helper and status.outputs and status.state in ("Queued", "Suspended"):
-                claim = kubectl("get", "pvc", Names(name).ledger, "--ignore-not-found", "--output=json")
-                if claim.strip() and not is_deleting(json.loads(claim)):
-                    manifest = uploader_pod(resource, status.outputs, secrets.token_hex(3))
-                    helper = stack.enter_context(helper_pod.created(kubectl, manifest))
+                manifest = uploader_pod(resource, status.outputs, secrets.token_hex(3))
+                helper = stack.enter_context(helper_pod.created(kubectl, manifest))
             if time.monotonic() > end:
                 raise _NoPod(
                     f"no pod could take them within {WAIT_SECONDS} s: {status.message or 'no status yet'}"
