@@ -153,3 +153,19 @@ def test_a_later_format_is_refused(tmp_path):
     sqlite3.connect(tmp_path / "ledger").execute("PRAGMA user_version = 99")
     with pytest.raises(FatalError, match="format 99"):
         Ledger(tmp_path / "ledger", LEASE_SECONDS)
+
+
+def test_a_part_of_an_evaluation_discards_the_one_before_and_opens_no_training(tmp_path):
+    ledger = Ledger(tmp_path / "ledger", LEASE_SECONDS)
+    ledger.start_attempt(
+        AttemptRequest(step=0, after=0, schedule=Schedule(steps=0, prompts_per_step=2, max_staleness=1))
+    )
+    publish(ledger, 0)
+    for first in (0, 2):
+        ledger.open_evaluation(Version(1, 0), 2, first)
+        for task in ledger.lease(9, 0):
+            submit(ledger, task, group(row=task.slot))
+        assert [Group.model_validate_json(each).row for each in ledger.batch("eval", 0)[0]] == [
+            first,
+            first + 1,
+        ]

@@ -118,11 +118,13 @@ def progress_bar(total: int) -> Iterator[Callable[[Progress], None]]:
             bar.update(task, description=progress.phase, completed=progress.step)
             live.update(Group(bar, Text(figures)) if console.is_terminal else bar)
 
-    with Live(bar, console=console) as live:
-        yield show
-        bar.update(task, description="complete", completed=total)
-    if not console.is_terminal:
-        console.line()
+    try:
+        with Live(bar, console=console) as live:
+            yield show
+            bar.update(task, description="complete", completed=total)
+    finally:
+        if not console.is_terminal:
+            console.line()
 
 
 def figures_of(latest: Progress | Status) -> Iterator[str]:

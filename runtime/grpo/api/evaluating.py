@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from grpo.api import display
 from grpo.api.answers import Evaluation
 from grpo.api.launching import launch
+from grpo.models.pretrained import Pretrained, pinned
 from grpo.models.trained.kinds import find_trained, hub_adapter, is_hub_name
 from grpo.outputs.folder import EVAL, Outputs
 from grpo.spec import GRPORun, SpecError, parse_run
@@ -49,6 +50,8 @@ def _set_model(spec: dict[str, Any], name: str, base: Path, in_pods: bool) -> No
     ):
         if Path(name).parent.name and Path(name).parent.is_dir():
             raise SpecError(f"{OPTION}: there is no folder {Path(name).absolute()}")
+        if not in_pods:  # The pods may have a token or a mirror that this machine lacks.
+            pinned(Pretrained(name, None), f"{OPTION}: there is no folder {name}, and on the hub")
         return use(name)
     trained = find_trained(name, OPTION, Path.cwd())
     if is_local:

@@ -1,6 +1,8 @@
 """`run.json`, which says what experiment an output folder holds, and how that has changed on the way."""
 
 import hashlib
+import json
+import textwrap
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -34,7 +36,7 @@ class Change(BaseModel):
         return not all(is_within(path, _LEAVE_SCORES_ALONE) for path in self.fields)
 
     def described(self) -> str:
-        parts = (f"{path} from {old!s:.80} to {new!s:.80}" for path, (old, new) in self.fields.items())
+        parts = (f"{path} from {_brief(old)} to {_brief(new)}" for path, (old, new) in self.fields.items())
         return f"After step {self.step}, the run changed {'; '.join(parts)}"
 
 
@@ -109,6 +111,17 @@ def _with_later_fields(old: RunSpec, new: RunSpec) -> RunSpec:
                 for name in {"last_assistant", "tools_field"} - stored.model_fields_set:
                     setattr(stored, name, getattr(given, name))
     return old
+
+
+def _brief(value: Any) -> str:
+    """A section within a list, such as an environment or a reward, goes by the first value that it has."""
+    if isinstance(value, list):
+        value = [next(filter(None, each.values()), "") if isinstance(each, dict) else each for each in value]
+    return (
+        "unset"
+        if value is None
+        else textwrap.shorten(json.dumps(value, default=str, ensure_ascii=False), 120)
+    )
 
 
 def _short_hash(text: str) -> str:

@@ -215,10 +215,12 @@ class Trainer:
                 log.warning("%s", alarm.message)
         gauges.note_step(metrics, self._rank_group.learner.ranks.count, {alarm.type for alarm in alarms})
         self._recent_seconds.append(metrics["step_seconds"])
+        # The oldest is left out, which at the start is a step that also compiled and evaluated.
+        pace = statistics.fmean([*self._recent_seconds][1:] or self._recent_seconds)
         self._report(
             step=self._step,
             tokens_per_second=metrics["completion_tokens"] / metrics["step_seconds"],
-            seconds_left=statistics.fmean(self._recent_seconds) * (self._spec.training.steps - self._step),
+            seconds_left=pace * (self._spec.training.steps - self._step),
             alarms=alarms,
             **{
                 name: metrics[name]

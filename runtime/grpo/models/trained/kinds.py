@@ -107,7 +107,10 @@ def find_trained(name: str, field: str, base: Path) -> Trained:
     if not (folder := base / Path(name).expanduser()).exists() and (fetched := hub_adapter(name, field)):
         return Trained("adapter", fetched, field)
     if not folder.is_dir():
-        raise SpecError(f"{field}: there is no folder {folder}")
+        problem = (
+            f"{folder} is a file; name its folder" if folder.exists() else f"there is no folder {folder}"
+        )
+        raise SpecError(f"{field}: {problem}")
     if (folder / "run.json").exists():
         outputs = Outputs(folder)
         newest = [outputs.checkpoint(step) for step in outputs.checkpoint_steps()[-1:]]

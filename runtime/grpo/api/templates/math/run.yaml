@@ -11,7 +11,9 @@ spec:
     dataset: {path: train.jsonl, promptField: question, answerField: answer}
     evalDataset: {path: test.jsonl, promptField: question, answerField: answer}
     rewards:
-    - {builtin: math}   # 1 if the completion's final answer equals the row's, and otherwise 0
+    - {builtin: math, weight: 0.5}   # 1 if the final answer equals the row's, in whatever form
+    # To `math`, "8 + 9" is a form of 17. This one wants the number itself, so remove it for other kinds of answer.
+    - {builtin: exact_match, args: {pattern: '\d+'}, weight: 0.5}
   sampling: {groupSize: 8, maxTokens: 12}
   # With a GPU, remove `gpus: 0`, take a larger model, and raise maxTokens and steps.
   training: {steps: 10, promptsPerStep: 4, learningRate: 2.0e-5, maxStaleness: 0, gpus: 0}
