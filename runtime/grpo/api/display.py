@@ -25,10 +25,10 @@ QUICK_ROWS = 1000
 LINE_SECONDS = 10
 """A line that would repeat more often than this is left out."""
 
-# In a notebook too, progress is plain lines, which need no widgets.
+# A notebook can neither redraw a bar nor be relied on to have widgets, so there progress is plain lines.
+_PLAIN: Any = {"force_jupyter": False, "force_terminal": False if "ipykernel" in sys.modules else None}
 console, errors = (
-    Console(stderr=each, markup=False, highlight=False, emoji=False, force_jupyter=False)
-    for each in (False, True)
+    Console(stderr=each, markup=False, highlight=False, emoji=False, **_PLAIN) for each in (False, True)
 )
 
 

@@ -146,7 +146,9 @@ def _of_resource(resource: dict[str, Any]) -> Status:
         include={"step", "eval_before", "eval_after", "restarts", *_LIVE}, by_alias=False
     )
     figures["step"] = known.step or 0
-    if known.state != "Running":
+    if known.state == "Running":
+        figures["checkpoint"] = known.committed
+    else:  # The operator does not hear of the checkpoint that a trainer writes as it stops.
         figures["seconds_left"] = None
     return Status(
         **figures,
@@ -155,6 +157,5 @@ def _of_resource(resource: dict[str, Any]) -> Status:
         model=spec.model.name,
         unit="row" if spec.evaluate_only else "step",
         total=None if spec.evaluate_only else spec.training.steps,
-        checkpoint=known.committed,
         warnings=[each.message for each in (*(known.alarms or ()), *known.failures)],
     )

@@ -177,7 +177,7 @@ class Coordinator:
             self.known_inputs = inputs
         for field, digest in inputs.hashes.items():
             if self.known_inputs.hashes.get(field) != digest:
-                raise Conflict(f"{field}: it has changed since the run started")
+                raise Conflict(f"{field}: it has changed since the run started; see --accept-changes")
 
     def _watch(self, now: float) -> None:
         watchdog = self._spec.watchdog
