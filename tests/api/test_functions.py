@@ -27,12 +27,14 @@ def carried(function, base):
 
 
 CELLS = {
-    "imports": "import math, os.path as p\nfrom fractions import Fraction as F\ndef f(x): return [math.pi, p.sep, str(F(x, 3))]",
+    "imports": "import math, os.path as p\nfrom fractions import Fraction as F\n"
+    "def f(x): return [math.pi, p.sep, str(F(x, 3))]",
     "submodule": "import xml.dom.minidom\ndef f(x): return xml.dom.minidom.parseString('<a/>').toxml()",
     "constants": "import re\nA = {'k': [1.5, None, (b'x',)], 2: {'a', 'b'}}\nR = re.compile('A', re.I)\n"
     "def f(x): return [A['k'], sorted(A[2]), R.findall('aA')]",
     "helpers": "def even(n): return n == 0 or odd(n - 1)\ndef odd(n): return n > 0 and even(n - 1)\nf = even",
-    "closure": "def make(k):\n    def inner(x):\n        return f'''{x * k}\n        kept'''\n    return inner\nf = make(7)",
+    "closure": "def make(k):\n    def inner(x):\n        return f'''{x * k}\n        kept'''\n"
+    "    return inner\nf = make(7)",
     "default": "k = 1\ndef f(x, k=k, *, j=[k]): return [x + k, j]\nk = 2",
     "lambda": "k = 3\nf = lambda x: [x * k for _ in range(2)]",
     "partial": "import functools\ndef g(x, k): return x * k\nf = functools.partial(g, k=5)",

@@ -54,7 +54,8 @@ def test_an_edit_changes_the_hash_but_not_a_run_that_is_under_way(loaded, tmp_pa
 
 
 def test_a_module_behind_a_changed_path_is_hashed(loaded):
-    source = "import pathlib, sys\nsys.path.insert(0, str(pathlib.Path(__file__).parents[1] / 'lib'))\nfrom tool import f"
+    source = "import pathlib, sys\nsys.path.insert(0, str(pathlib.Path(__file__).parents[1] / 'lib'))\n"
+    source += "from tool import f"
     workload = loaded({"a/r.py": source, "lib/tool.py": "def f(completions): return [3]"}, "a/r.py:f")
     assert reward(workload) == 3 and "lib/tool.py" in workload.inputs.hashes
 
@@ -70,13 +71,15 @@ def f(completions):
 
 
 def test_an_included_database_is_hashed_and_lies_in_the_working_directory(loaded, tmp_path):
-    source = "import sqlite3\ndef f(completions): return sqlite3.connect('facts.db').execute('SELECT * FROM t').fetchone()"
+    source = "import sqlite3\ndef f(completions):\n"
+    source += "    return sqlite3.connect('facts.db').execute('SELECT * FROM t').fetchone()"
     hashes = set()
     (tmp_path / "project").mkdir()
     for value in (1, 2):
         script = f"DROP TABLE IF EXISTS t; CREATE TABLE t AS SELECT {value}"
         sqlite3.connect(tmp_path / "project/facts.db").executescript(script)
-        assert reward(workload := loaded({}, files={"r.py": source}, include=["facts.db"])) == value
+        workload = loaded({}, files={"r.py": source}, include=["facts.db"])
+        assert reward(workload) == value
         hashes.add(workload.inputs.hashes["facts.db (spec.include)"])
     assert len(hashes) == 2
     with pytest.raises(SpecError, match=r"^spec\.include\[0\]: there is no file"):
