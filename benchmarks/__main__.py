@@ -17,6 +17,7 @@ BENCHMARKS = {
     "nccl-sync": "Time an NCCL weight sync against vLLM's own sender (GPU).",
     "proof": "Time a sync's proof against plain sums (GPU).",
     "rank-memory": "Compare the memory estimate for one rank of many with its real peak (GPU).",
+    "architectures": "Train a tiny model of every causal architecture, and check each result (CPU).",
     "coordinator": "Measure the rollout API's throughput, memory and disk use (CPU).",
     "operator-scale": "Measure how the operator copes with hundreds of runs (cluster).",
     "overlap": "Measure how well rewards and the reference model overlap (CPU).",

@@ -13,10 +13,9 @@ from grpo.algorithms.episodes import mini_batches
 from grpo.algorithms.losses import loss_terms
 from grpo.clients.replica import Generation
 from grpo.inference.sampler import sample
-from grpo.models import policy
+from grpo.models.forward import head
 from grpo.models.packing import FILLER, Episode, micro_batches, micro_batches_by_rank, pack
 from grpo.models.ranks import Ranks
-from grpo.plumbing.errors import FatalError
 from grpo.spec import SpecError
 from grpo.trainer.learning.optimizer import Optimizer, learning_rate
 
@@ -33,7 +32,7 @@ CPU = torch.device("cpu")
     ],
 )
 def test_packed_and_chunked_logprobs_match_the_plain_ones(model_type, changes, monkeypatch):
-    monkeypatch.setitem(policy.CHUNK_LOGITS, "cpu", 500)
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 500)
     episodes = plain.ragged_episodes([1, 9, 4], [1, 11, 3], 0.6)
     episodes[1] = episodes[1]._replace(observed=[(0, 2), (5, 8)], logprobs=[0.0] * 6)
     reference = tiny_model.make_model(model_type, **changes)
@@ -46,7 +45,7 @@ def test_packed_and_chunked_logprobs_match_the_plain_ones(model_type, changes, m
 
 
 def test_only_one_chunk_of_logits_is_kept_for_the_backward_pass(monkeypatch):
-    monkeypatch.setitem(policy.CHUNK_LOGITS, "cpu", 5 * 1000)
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 5 * 1000)
     packed = plain.policy(tiny_model.make_model(vocab_size=1000))
 
     def rows_kept(tokens):
@@ -58,11 +57,6 @@ def test_only_one_chunk_of_logits_is_kept_for_the_backward_pass(monkeypatch):
         return sum(shape[0] for shape in shapes if shape[1:] == (1000,))
 
     assert rows_kept(5) == rows_kept(30) == rows_kept(50) > 0
-
-
-def test_a_model_whose_logprobs_packing_would_change_is_refused():
-    with pytest.raises(FatalError, match="granite cannot be trained yet"):
-        plain.policy(tiny_model.make_model("granite", logits_scaling=0.1))
 
 
 @given(

@@ -8,6 +8,7 @@ import harness
 import pytest
 import tiny_model
 import torch
+from benchmarks.architectures import save_tiny
 from ranks import on_ranks
 from sharded import GROUPS, Job, do_jobs, figures
 
@@ -33,6 +34,10 @@ def done(tmp_path_factory):
         "lora": Job(model, folder / "lora", steps=(1,), training={"lora": {"rank": 4}}),
         "8bit": Job(model, folder / "8bit", training=EIGHT_BIT),
     }
+    for model_type in ("qwen3_5_moe_text", "lfm2"):
+        save_tiny(model_type, folder / model_type)
+        tiny_model.make_tokenizer().save_pretrained(folder / model_type)
+        jobs[model_type] = Job(folder / model_type, folder / f"{model_type}-out", steps=(1,))
     jobs["8bit again"] = Job(
         model, folder / "again", (2,), origin=jobs["8bit"].checkpoint, training=EIGHT_BIT
     )
@@ -127,3 +132,9 @@ def test_8_bit_moments_resume_on_other_ranks_and_in_fp32(done):
         whole = job.alone(training={"optimizer": optimizer})[1]["at_start"]
         for key, rows in saved.items():
             assert (whole[key][: len(rows)] - rows).norm() <= tolerance * rows.norm(), key
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_5_moe_text", "lfm2"])
+def test_experts_linear_attention_and_the_plain_path_shard_too(done, model_type):
+    _, result = done.jobs[model_type].alone()
+    assert_same_steps(done.first[model_type]["metrics"], result["metrics"])

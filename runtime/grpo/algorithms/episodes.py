@@ -23,14 +23,16 @@ class Share(NamedTuple):
     """Whether any sample of the whole batch came without the sampler's logprobs."""
 
 
-def shares_of(groups: Sequence[Group], spec: RunSpec, max_tokens: int, ranks: int) -> list[Share]:
+def shares_of(
+    groups: Sequence[Group], spec: RunSpec, max_tokens: int, ranks: int, packed: bool = True
+) -> list[Share]:
     """Divide a batch among the ranks."""
 
     def divided(episodes: list[Episode]) -> list[list[list[Episode]]]:
         # Samples without an advantage are skipped, since they have no gradient unless there is a KL term. If that
         # leaves none, one sample is kept so that `logprob_diff` is still measured.
         useful = [each for each in episodes if each.weight and (spec.algorithm.kl_coef or each.advantage)]
-        return micro_batches_by_rank(useful or episodes[:1], max_tokens, ranks)
+        return micro_batches_by_rank(useful or episodes[:1], max_tokens, ranks, packed)
 
     lacking = any(sample.logprobs is None for group in groups for sample in group.samples)
     return [Share(list(own), lacking) for own in zip(*map(divided, mini_batches(groups, spec)), strict=True)]

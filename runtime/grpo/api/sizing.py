@@ -26,7 +26,7 @@ def show_memory(spec: RunSpec, workload: Workload, gpu_gib: float | None) -> Non
         if isinstance(each, Model)
     )
     try:
-        shape = Shape.of(workload.config.get_text_config())
+        shape = Shape.read(workload.model, workload.config)
         frozen = sum({each.model: Shape.of(each.config).parameters for each in reward_models}.values())
     except AttributeError as error:
         return tell(f"Memory and disk cannot be estimated: a model's config has no {error.name}")

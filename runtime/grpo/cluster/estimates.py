@@ -99,7 +99,8 @@ def with_estimates(document: Object, estimates: Estimates) -> Object:
 
 def _footprint(spec: RunSpec, base: Path) -> Footprint:
     def shape(name: str, field: str, revision: str | None = None) -> Shape:
-        return Shape.of(read_config(locate(name, field, base, revision), field).get_text_config())
+        source = locate(name, field, base, revision)
+        return Shape.read(source, read_config(source, field))
 
     policy = shape(spec.model.name, POLICY, spec.model.revision)
     return Footprint(

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,12 @@ Keys = Sequence[str]
 """A column's name, and the keys that lead into it."""
 
 
+_IMAGE_NAME = re.compile(
+    r"^(data:image/|https?://\S+$|iVBORw0KGgo|/9j/)|\.(png|jpe?g|webp|gif|bmp|tiff?)\s*$", re.I
+)
+"""The last two beginnings are those of PNG and JPEG in base64."""
+
+
 @dataclass(frozen=True, slots=True)
 class Row:
     index: int
@@ -40,6 +47,20 @@ class Row:
         if isinstance(answer := self.columns.get("solution"), dict):
             return f"{self.where} has a mapping of {', '.join(map(str, answer)):.200}"
         return None
+
+    @property
+    def image_column(self) -> str | None:
+        usual = (name for name in self.columns if name.strip().lower() in ("image", "images"))
+        return next((name for name in usual if _is_image(self.columns[name])), None)
+
+
+def _is_image(value: Any) -> bool:
+    """An image is stored as its bytes, as a mapping with its `bytes` or `path`, or as its path or URL."""
+    if isinstance(value, list | dict):
+        return any(map(_is_image, value.values() if isinstance(value, dict) else value))
+    return bool(value) and (
+        isinstance(value, bytes) or (isinstance(value, str) and bool(_IMAGE_NAME.search(value)))
+    )
 
 
 class PromptTemplate:

@@ -28,6 +28,8 @@ class Survey(BaseModel):
     """The first row whose answer is a mapping, and that mapping's keys."""
     tools_at: str | None = None
     """The first row with tools of its own."""
+    images_at: str | None = None
+    """The first row that has images, and their column."""
     warnings: list[str] = []
 
 
@@ -36,6 +38,7 @@ def survey(environment: LoadedEnvironment, table: Table, progress: Progress) -> 
     spec = environment.spec
     key = cache.digest_of(
         "survey",
+        list(Survey.model_fields),
         table.key,
         table.field,
         table.dataset.model_dump(),
@@ -64,6 +67,8 @@ def _measure(environment: LoadedEnvironment, table: Table, progress: Progress, f
             if len(token_ids) > found.longest:
                 found.longest, found.longest_at = len(token_ids), row.where
             found.mapping = found.mapping or row.mapping
+            if not found.images_at and (column := row.image_column):
+                found.images_at = f"{row.where} has images in the column {column!r}"
             if row.tools:
                 found.tools_at = found.tools_at or row.where
             if row.tools and environment.tools and not without_function:

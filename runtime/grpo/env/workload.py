@@ -22,7 +22,7 @@ from grpo.env.user_code import packages
 from grpo.env.user_code.code import Code
 from grpo.env.user_code.lookup import examine, find_code, find_script, require_columns
 from grpo.env.user_code.sandbox import Sandbox
-from grpo.models.families import served_from_own_folder, slides_in_every_layer
+from grpo.models.families import PACKED_TYPES, has_vision_tower, served_from_own_folder, slides_in_every_layer
 from grpo.models.pretrained import locate_model, pinned, require_weights
 from grpo.models.tokenizer import load_tokenizer, trainable_config
 from grpo.spec import RunSpec, SpecError
@@ -91,6 +91,12 @@ class Workload:
     def _measure(self) -> None:
         """Makes the checks that only training needs, which go through every row, and sets `inputs`."""
         require_weights(self.model, POLICY)
+        if (
+            kind := self.config.get_text_config().model_type
+        ) not in PACKED_TYPES and not self.spec.evaluate_only:
+            self.notes.append(
+                f"Models of type {kind} train by the slower plain path, on which no prompt is shared"
+            )
         max_model_len = self._max_model_len()
         if plan(self.spec).engine == "vllm":
             self._check_extra_args(max_model_len)
@@ -166,6 +172,11 @@ class Workload:
         # With `grpo eval`, the training rows are either not used, or about to get their pass rates.
         if table.dataset.pass_rate and not (self.spec.evaluate_only and table is environment.train):
             self.notes.append(keep_within_range(table, environment.spec.name, self.files))
+        if found.images_at and has_vision_tower(self.config):
+            raise SpecError(
+                f"{table.field}: {found.images_at}, and images cannot be trained on yet; "
+                "to train on the text alone, remove or rename that column"
+            )
         if found.tools_at:
             environment.chat.require_calls(f"{found.tools_at} has tools, and so the run")
         if found.mapping:

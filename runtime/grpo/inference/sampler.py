@@ -8,9 +8,12 @@ from typing import Any
 import torch
 
 from grpo.clients.replica import Generation
+from grpo.models.families import PACKED_TYPES
 
 GREEDY = 1e-6
 """This is used in place of a temperature of 0."""
+UNCACHED_TOKENS = 2048
+"""Without a cache, a forward pass takes this many tokens, since it holds the logits of them all."""
 
 
 @dataclass
@@ -28,33 +31,104 @@ class SampledSequence:
         return self.stopped or len(self.token_ids) >= self.request.max_tokens
 
 
+class _Cached:
+    """Reads each prompt once, repeats its cache for the samples of its group, and then reads one token at a time."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def first_logits(self, prompts: list[list[int]]) -> torch.Tensor:
+        width = max(map(len, prompts))
+        ids = torch.tensor([[-1] * (width - len(each)) + each for each in prompts], device=self._model.device)
+        self._mask = (ids >= 0).long()
+        positions = (self._mask.cumsum(1) - 1).clamp(min=0)
+        output = self._model(
+            ids.clamp(min=0),
+            attention_mask=self._mask,
+            position_ids=positions,
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        self._cache = output.past_key_values
+        logits: torch.Tensor = output.logits[:, -1]
+        return logits
+
+    def next_logits(self, sequences: list[SampledSequence], rows: torch.Tensor) -> torch.Tensor:
+        """`rows` has, for each sequence, its row in the previous call."""
+        if rows.tolist() != list(range(len(self._mask))):
+            self._cache.reorder_cache(rows)
+        self._mask = torch.nn.functional.pad(self._mask[rows], (0, 1), value=1)
+        ids = torch.tensor([sequence.token_ids[-1:] for sequence in sequences], device=rows.device)
+        positions = self._mask.sum(1, keepdim=True) - 1
+        output = self._model(
+            ids, attention_mask=self._mask, position_ids=positions, past_key_values=self._cache
+        )
+        logits: torch.Tensor = output.logits[:, -1]
+        return logits
+
+
+class _Uncached:
+    """Reads each whole sequence again for every token. That is slow, but right for any causal model."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def first_logits(self, prompts: list[list[int]]) -> torch.Tensor:
+        width, found = max(map(len, prompts)), []
+        step = max(UNCACHED_TOKENS // width, 1)
+        for some in (prompts[start : start + step] for start in range(0, len(prompts), step)):
+            ids = torch.tensor(
+                [each + each[-1:] * (width - len(each)) for each in some], device=self._model.device
+            )
+            logits = self._model(input_ids=ids, use_cache=False).logits
+            found.append(logits[range(len(some)), [len(each) - 1 for each in some]])
+        return torch.cat(found)
+
+    def next_logits(self, sequences: list[SampledSequence], rows: torch.Tensor) -> torch.Tensor:
+        return self.first_logits([each.request.prompt_ids + each.token_ids for each in sequences])
+
+
+def can_use_cache(model: Any) -> bool:
+    """Whether padding on the left and repeating a cache's rows are right for this model. Only fp32 can show that."""
+    if model.config.model_type in PACKED_TYPES:
+        return True
+    if model.dtype != torch.float32:
+        return False
+    first = model.config.get_text_config().vocab_size // 4
+    requests = [
+        Generation([first + n % 9 for n in range(size)], 2, 3 + size % 3, 1, size) for size in (2, 19)
+    ]
+    try:
+        cached, whole = (
+            [
+                logprob
+                for group in sample(model, requests, (), cached=each)
+                for own in group
+                for logprob in own.logprobs
+            ]
+            for each in (True, False)
+        )
+    except Exception:  # Each kind of cache fails in its own way.
+        return False
+    return torch.allclose(torch.tensor(cached), torch.tensor(whole), rtol=0, atol=2e-5)
+
+
 @torch.inference_mode()
 def sample(
     model: Any,
     requests: Sequence[Generation],
     stop_ids: Collection[int],
     decode: Callable[[list[int]], str] = str,
+    cached: bool = True,
 ) -> list[list[SampledSequence]]:
     """Sample a group of completions for each request. `decode` is needed only for stop strings."""
-    device = model.device
     groups = [
         [SampledSequence(each, random.Random(each.seed + index)) for index in range(each.size)]
         for each in requests
     ]
-
-    # Each prompt is read once, and its cache is then repeated for the samples of its group.
-    width = max(len(each.prompt_ids) for each in requests)
-    ids = torch.tensor(
-        [[-1] * (width - len(each.prompt_ids)) + each.prompt_ids for each in requests], device=device
-    )
-    mask = (ids >= 0).long()
-    positions = (mask.cumsum(1) - 1).clamp(min=0)
-    output = model(
-        ids.clamp(min=0), attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1
-    )
-    cache = output.past_key_values
-    rows = torch.tensor([row for row, group in enumerate(groups) for _ in group], device=device)
-    logits = output.logits[rows, -1]
+    reader = _Cached(model) if cached else _Uncached(model)
+    rows = torch.tensor([row for row, group in enumerate(groups) for _ in group], device=model.device)
+    logits = reader.first_logits([each.prompt_ids for each in requests])[rows]
     active = [sequence for group in groups for sequence in group]
 
     while True:
@@ -67,14 +141,9 @@ def sample(
         going = [index for index, sequence in enumerate(active) if not sequence.finished]
         if not going:
             return groups
-        active, rows = [active[index] for index in going], rows[going]
-        if rows.tolist() != list(range(len(mask))):
-            cache.reorder_cache(rows)
-        mask = torch.nn.functional.pad(mask[rows], (0, 1), value=1)
-        ids = torch.tensor([sequence.token_ids[-1:] for sequence in active], device=device)
-        positions = mask.sum(1, keepdim=True) - 1
-        logits = model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits[:, -1]
-        rows = torch.arange(len(active), device=device)
+        active = [active[index] for index in going]
+        logits = reader.next_logits(active, rows[going])
+        rows = torch.arange(len(active), device=model.device)
 
 
 def _sample_next_token(

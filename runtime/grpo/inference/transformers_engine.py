@@ -19,7 +19,7 @@ from transformers import AutoTokenizer
 from grpo.clients.replica import ALIVE, GENERATE, Choice, Choices, Generation, Logprob, Logprobs, Span
 from grpo.inference.extension import WorkerExtension
 from grpo.inference.gate import Gate
-from grpo.inference.sampler import SampledSequence, sample
+from grpo.inference.sampler import SampledSequence, can_use_cache, sample
 from grpo.inference.server import Server
 from grpo.models import text_model
 from grpo.models.pretrained import Pretrained
@@ -61,6 +61,7 @@ class Engine(WorkerExtension, GlooReceiver):
         torch.backends.cuda.enable_cudnn_sdp(False)
         self._model = text_model.load(source, dtype)
         self._model.to("cuda" if on_gpu else "cpu").requires_grad_(False)
+        self._cached = can_use_cache(self._model)
         self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(source.name, revision=source.revision)
         configured = self._model.generation_config.eos_token_id
         self._stop_ids = {
@@ -112,7 +113,11 @@ class Engine(WorkerExtension, GlooReceiver):
     def _answer(self, jobs: list[Job]) -> None:
         with lora.applied(self._model, jobs[0].adapter):
             groups = sample(
-                self._model, [job.request for job in jobs], self._stop_ids, self._tokenizer.decode
+                self._model,
+                [job.request for job in jobs],
+                self._stop_ids,
+                self._tokenizer.decode,
+                self._cached,
             )
         for job, sequences in zip(jobs, groups, strict=True):
             job.result.set_result(Choices(choices=[self._choice(*each) for each in enumerate(sequences)]))

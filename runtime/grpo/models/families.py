@@ -39,6 +39,39 @@ LLAMA = Family(
 FAMILIES = {"llama": LLAMA, "ministral3": LLAMA, "mistral": LLAMA, "qwen2": LLAMA, "qwen3": LLAMA}
 """The keys are the `model_type` of the text model's config."""
 
+PACKED_TYPES = frozenset(
+    {
+        *FAMILIES,
+        *("gemma2", "gemma3_text", "gemma4_text", "granite", "granitemoe"),
+        *("qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text", "mixtral", "olmoe"),
+        *(
+            "cohere",
+            "cohere2",
+            "gemma",
+            "glm4",
+            "gpt2",
+            "gpt_neox",
+            "olmo",
+            "olmo2",
+            "olmo3",
+            "phi",
+            "phi3",
+            "smollm3",
+        ),
+    }
+)
+"""The types for which `python -m benchmarks architectures --pack` has shown that packing is right.
+
+The start-up check finds samples that see each other. It cannot find all else that a pack could change, such as a
+window that is longer than its test, and so any other type takes the plain path.
+"""
+
+REFUSED = {
+    **dict.fromkeys(("cpmant", "xlnet"), "it cannot be shown that its tokens do not see the later ones"),
+    "prophetnet": "a token's logprob depends on later tokens",
+}
+"""The types that the sweep of architectures has found cannot be trained, each with the reason."""
+
 TRAINABLE_QUANTIZATIONS = ("fp8",)
 """The quantization methods whose weights are unpacked for training. Any other is refused."""
 
@@ -53,7 +86,34 @@ def quantization(config: Any) -> str | None:
 
 def needs_conversion(config: Any) -> bool:
     """Tell whether the trained model must be taken out of a multimodal model or unpacked from FP8."""
-    return getattr(config, "text_config", None) is not None or quantization(config) is not None
+    return is_wrapped(config) or quantization(config) is not None
+
+
+def is_wrapped(config: Any) -> bool:
+    return getattr(config, "text_config", None) is not None
+
+
+def why_untrainable(config: Any) -> str | None:
+    """Say why a model is refused, if its config shows that. The trainer's start-up check finds the other reasons."""
+    from transformers.models.auto.modeling_auto import (
+        MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    )
+
+    text = config.get_text_config()
+    if reason := REFUSED.get(config.model_type):
+        return reason
+    if config.is_encoder_decoder:
+        return "it has an encoder, and only a causal language model can be trained"
+    if text.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return "transformers has no causal language model of that type"
+    if text.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and getattr(text, "is_decoder", True) is False:
+        return "it is an encoder, whose tokens see the later ones"
+    return None
+
+
+def has_vision_tower(config: Any) -> bool:
+    return getattr(config, "vision_config", None) is not None
 
 
 def served_from_own_folder(spec: RunSpec, config: Any) -> bool:

@@ -35,6 +35,11 @@ class Episode(NamedTuple):
     reference_logprobs: list[float] | None = None
     version: int = -1
 
+    @property
+    def length(self) -> int:
+        """The number of tokens that the model reads."""
+        return len(self.prompt_ids) + len(self.token_ids) - 1
+
 
 FILLER = Episode([0], [0], None, 0, 0)
 """A rank that has run out of work trains on this episode, because all ranks must make the same number of passes."""
@@ -49,6 +54,10 @@ class Segments:
     query_starts: torch.Tensor
     key_starts: torch.Tensor
     longest: int
+    previous: torch.Tensor
+    """For each position, the one before it in its sequence, or -1."""
+    prefix_of: torch.Tensor
+    """For each episode, the segment that is its prefix, or -1. The episodes' own segments follow the prefixes."""
 
 
 @dataclass
@@ -71,6 +80,19 @@ class Pack:
     trainer_logprobs: torch.Tensor | None = None
     """The trainer's logprobs from before the batch's first update. They are set only if it has several updates."""
 
+    def as_rows(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return each whole episode as a row of token ids, and the places of `trained` in the flattened rows.
+
+        A row is padded on the right, where a causal model needs no mask to ignore it.
+        """
+        keys, starts = (
+            self.segments.key_index,
+            self.segments.key_starts[-len(self.segments.prefix_of) - 1 :].long(),
+        )
+        columns = torch.arange(self.segments.longest, device=keys.device)
+        places = torch.minimum(starts[:-1, None] + columns, starts[1:, None] - 1)
+        return self.input_ids[keys[places]], self.sequences * len(columns) + self.position_ids[self.trained]
+
     def sequence_sums(self, values: torch.Tensor) -> torch.Tensor:
         """Give each token the sum of `values` over its episode."""
         return torch.zeros_like(values).index_add(0, self.sequences, values)[self.sequences]
@@ -79,11 +101,16 @@ class Pack:
         return self.sequence_sums(values) / self.sequence_sums(torch.ones_like(values))
 
 
-def micro_batches_by_rank(episodes: list[Episode], max_tokens: int, ranks: int) -> list[list[list[Episode]]]:
+def micro_batches_by_rank(
+    episodes: list[Episode], max_tokens: int, ranks: int, packed: bool = True
+) -> list[list[list[Episode]]]:
     """Return each rank's micro-batches.
 
     Each rank gets a consecutive run of episodes with an equal share of the tokens, so most groups stay together.
     """
+    if not packed:  # Rows of like length need little padding, and taking turns gives the ranks equal work.
+        by_length = sorted(episodes, key=lambda each: each.length)
+        return _filled([micro_batches(by_length[each::ranks], max_tokens, packed) for each in range(ranks)])
     if ranks == 1:
         return [micro_batches(episodes, max_tokens)]
     costs = np.array([len(each.token_ids) for each in episodes])
@@ -91,25 +118,29 @@ def micro_batches_by_rank(episodes: list[Episode], max_tokens: int, ranks: int) 
         len(b.prompt_ids) * (a.prompt_ids != b.prompt_ids) for a, b in itertools.pairwise([FILLER, *episodes])
     ]
     owners = (costs.cumsum() - costs / 2) * ranks // costs.sum()
-    shares = [
-        micro_batches(list(itertools.compress(episodes, owners == each)), max_tokens) for each in range(ranks)
-    ]
+    owned = (list(itertools.compress(episodes, owners == each)) for each in range(ranks))
+    return _filled([micro_batches(each, max_tokens) for each in owned])
+
+
+def _filled(shares: list[list[list[Episode]]]) -> list[list[list[Episode]]]:
     passes = max(map(len, shares))
     return [share + [[FILLER]] * (passes - len(share)) for share in shares]
 
 
-def micro_batches(episodes: list[Episode], max_tokens: int) -> list[list[Episode]]:
+def micro_batches(episodes: list[Episode], max_tokens: int, packed: bool = True) -> list[list[Episode]]:
     """Cut the episodes into as few micro-batches as `max_tokens` allows, and make them even in size.
 
     They are made even because on a GPU a small remainder takes almost as long as a full micro-batch.
     """
 
+    cut = _cut if packed else _cut_into_rows
+
     def count(limit: int) -> int:
-        return len(list(_cut(episodes, limit)))
+        return len(list(cut(episodes, limit)))
 
     if (fewest := count(max_tokens)) > 1:
         max_tokens = bisect.bisect_left(range(max_tokens), True, key=lambda limit: count(limit) <= fewest)
-    return list(_cut(episodes, max_tokens))
+    return list(cut(episodes, max_tokens))
 
 
 def _cut(episodes: list[Episode], max_tokens: int) -> Iterator[list[Episode]]:
@@ -128,12 +159,26 @@ def _cut(episodes: list[Episode], max_tokens: int) -> Iterator[list[Episode]]:
         yield batch
 
 
+def _cut_into_rows(episodes: list[Episode], max_tokens: int) -> Iterator[list[Episode]]:
+    """Cut the episodes in order for the plain path, on which each takes as many tokens as the longest."""
+    batch: list[Episode] = []
+    width = 0
+    for episode in episodes:
+        if batch and max(width, episode.length) * (len(batch) + 1) > max_tokens:
+            yield batch
+            batch, width = [], 0
+        batch.append(episode)
+        width = max(width, episode.length)
+    if batch:
+        yield batch
+
+
 def pack(episodes: list[Episode], device: torch.device) -> Pack:
     groups = [
         (prompt, list(group)) for prompt, group in itertools.groupby(episodes, lambda each: each.prompt_ids)
     ]
     tokens: list[int] = []
-    positions, keys = [], []
+    positions, keys, previous = [], [], []
 
     def add(segment: list[int], prefix: np.ndarray) -> np.ndarray:
         places = np.arange(len(tokens), len(tokens) + len(segment))
@@ -141,9 +186,16 @@ def pack(episodes: list[Episode], device: torch.device) -> Pack:
             tokens.extend(segment)
             positions.append(np.arange(len(prefix), len(prefix) + len(segment)))
             keys.append(np.concatenate([prefix, places]))
+            previous.append(np.concatenate([prefix[-1:] if len(prefix) else [-1], places[:-1]]))
         return places
 
     prefixes = [add(prompt[:-1], np.arange(0)) for prompt, _ in groups]
+    numbers = np.cumsum([len(each) > 0 for each in prefixes]) - 1
+    prefix_of = [
+        number if len(prefix) else -1
+        for number, prefix, (_, group) in zip(numbers, prefixes, groups, strict=True)
+        for _ in group
+    ]
     trained, targets = [], []
     for (prompt, group), prefix in zip(groups, prefixes, strict=True):
         for episode in group:
@@ -174,6 +226,8 @@ def pack(episodes: list[Episode], device: torch.device) -> Pack:
             query_starts=tensor(np.cumsum([0, *map(len, positions)]), np.int32),
             key_starts=tensor(np.cumsum([0, *map(len, keys)]), np.int32),
             longest=max(map(len, keys)),
+            previous=tensor(np.concatenate(previous), np.int64),
+            prefix_of=tensor(prefix_of, np.int64),
         ),
         trained=by_token(trained, np.int64),
         targets=by_token(targets, np.int64),

@@ -1,6 +1,7 @@
 """Wraps the model for the loss: it takes a pack, and returns the logprobs of the pack's trained tokens."""
 
 import functools
+import logging
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,23 +10,26 @@ import torch._functorch.config
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from grpo.models import attention
+from grpo.models.families import PACKED_TYPES
+from grpo.models.forward import attention, checks, head, linear_attention
 from grpo.models.loading import Loader
-from grpo.models.packing import Episode, Pack, pack
+from grpo.models.packing import Pack, pack
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.plumbing.errors import FatalError
 
-CHUNK_LOGITS = {"cuda": 2**29, "cpu": 2**25}
-"""The largest number of logits that may exist at once, in the forward or the backward pass."""
+_UNSUITED = (
+    AssertionError,
+    AttributeError,
+    IndexError,
+    KeyError,
+    NotImplementedError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
-
-def chosen_logprobs(hidden: Tensor, head: Tensor, targets: Tensor, temperatures: Tensor) -> Tensor:
-    logits = torch.nn.functional.linear(hidden, head).float() / temperatures[:, None]
-    # This uses a comparison instead of a gather, because its gradient is elementwise and so compiles into the same
-    # kernel.
-    chosen = torch.arange(logits.shape[1], device=logits.device) == targets[:, None]
-    return torch.where(chosen, logits, 0).sum(1) - logits.logsumexp(1)
+log = logging.getLogger(__name__)
 
 
 class _Root(torch.nn.Module):
@@ -44,17 +48,23 @@ class Policy:
     def __init__(
         self, model: Any, ranks: Ranks, dtype: torch.dtype, read_weights: Callable[[], None] = lambda: None
     ) -> None:
-        """Shard `model`, call `read_weights`, switch to packed attention, and check that this changes no logprob."""
+        """Shard `model`, call `read_weights`, and choose the fastest way through it that is right."""
         self.model = model.eval()  # Dropout is off, because the sampler has none.
         self._ranks, self._dtype = ranks, dtype
         self._root: Any = _Root(model)
-        self._layers = [each for each in model.modules() if type(each).__name__ in model._no_split_modules]
-        self._chosen_logprobs = chosen_logprobs
+        self._layers = [
+            each for each in model.modules() if type(each).__name__ in (model._no_split_modules or ())
+        ]
+        self._chosen_logprobs = head.chosen_logprobs
+        self._head: head.Head | None = None
+        """It is None if only the model itself can compute its logits."""
+        self.packed = False
+        """Whether the model takes samples end to end. Otherwise each sample is a row of its own forward pass."""
         if ranks.sharded:
             for module in (*self._layers, self._root):
                 ranks.shard(module, dtype)
         read_weights()
-        self._switch_to_packing()
+        self._choose_a_way()
 
     @classmethod
     def frozen(cls, source: Pretrained, ranks: Ranks, dtype: torch.dtype) -> Self:
@@ -67,9 +77,9 @@ class Policy:
         # With a budget just under 1, only elementwise results are recomputed instead of kept, which saves a third
         # of the memory.
         torch._functorch.config.activation_memory_budget = 0.99
-        for layer in self._layers:
+        for layer in self._layers if self.packed else ():
             layer.forward = torch.compile(layer.forward, dynamic=True)
-        self._chosen_logprobs = torch.compile(chosen_logprobs, dynamic=True)
+        self._chosen_logprobs = torch.compile(head.chosen_logprobs, dynamic=True)
 
     def recompute_layers(self) -> None:
         """Turn on gradient checkpointing. That of transformers needs training mode, which would turn on dropout."""
@@ -92,40 +102,82 @@ class Policy:
         return values
 
     def _logprobs(self, batch: Pack) -> Tensor:
-        hidden = (
-            self.model.base_model(
-                input_ids=batch.input_ids[None],
-                position_ids=batch.position_ids[None],
-                use_cache=False,
-                segments=batch.segments,
-            )
-            .last_hidden_state[0]
-            .index_select(0, batch.trained)
+        if self.packed:
+            inputs = {"position_ids": batch.position_ids[None], "segments": batch.segments}
+            ids, trained = batch.input_ids[None], batch.trained
+        else:
+            inputs, (ids, trained) = {}, batch.as_rows()
+        rest = (batch.targets, batch.temperatures)
+        if self._head is None:
+            logits = self.model(input_ids=ids, use_cache=False).logits.flatten(0, 1).index_select(0, trained)
+            return head.in_chunks(head.logprobs_at, logits.shape[1], (logits, *rest))
+        hidden = self.model.base_model(input_ids=ids, use_cache=False, **inputs).last_hidden_state
+        layer, rows = (
+            self.model.get_output_embeddings(),
+            (hidden.flatten(0, 1).index_select(0, trained), *rest),
         )
-        head = self.model.get_output_embeddings().weight
-        chunks = -(-len(hidden) * len(head) // CHUNK_LOGITS[hidden.device.type])
-        parts = (each.chunk(chunks) for each in (hidden, batch.targets, batch.temperatures))
-        *earlier, last = [(rows, head, *rest) for rows, *rest in zip(*parts, strict=True)]
-        # The backward pass begins with the last chunk, so only the other chunks' logits are computed again.
-        values = [checkpoint(self._chosen_logprobs, *each, use_reentrant=False) for each in earlier]
-        return torch.cat([*values, self._chosen_logprobs(*last)])
-
-    def _switch_to_packing(self) -> None:
-        device = self._ranks.device
-        ids = torch.randint(
-            len(self.model.get_output_embeddings().weight), (2, 12), generator=torch.Generator()
+        return head.in_chunks(
+            self._chosen_logprobs, len(layer.weight), rows, layer.weight, layer.bias, self._head
         )
-        ids[1, :6] = ids[0, :6]
-        ids = ids.to(device)
-        logits = self._without_gradient(lambda: self.model(ids).logits)[:, 5:-1].float()
-        expected = logits.log_softmax(-1).gather(2, ids[:, 6:, None]).flatten()
 
-        unsupported = f"spec.model.name: models of type {self.model.config.model_type} cannot be trained yet"
-        episodes = [Episode(row[:6], row[6:], None, 0, 0) for row in ids.tolist()]
+    def _choose_a_way(self) -> None:
+        config = self.model.config.get_text_config()
+        batch = pack(checks.episodes_for(config.vocab_size), self._ranks.device)
         try:
-            self.model.set_attn_implementation(attention.IMPLEMENTATION)
-            gap = (self.frozen_logprobs(pack(episodes, device)) - expected).abs().mean().item()
-        except (TypeError, ValueError) as error:
-            raise FatalError(f"{unsupported}: {error}") from error
-        if not gap < (1e-3 if self._dtype == torch.float32 else 0.25):
-            raise FatalError(f"{unsupported}: packing changes their logprobs by {gap:.3g}")
+            expected, own = self.frozen_logprobs(batch), head.Head.of(config)
+            own_logits = functools.partial(self.model, input_ids=batch.as_rows()[0], use_cache=False)
+            if checks.has_head(self.model, own, lambda: self._without_gradient(lambda: own_logits().logits)):
+                self._head = own
+            if not (reason := self._try_packing(batch, expected)):
+                return
+            if self._leaks(batch):
+                raise ValueError("a token's logprob depends on later tokens, or on other samples")
+        except torch.OutOfMemoryError:
+            raise
+        except _UNSUITED as error:
+            advice = "; try spec.model.dtype: float32" if "dtype" in str(error) else ""
+            raise FatalError(
+                f"spec.model.name: models of type {config.model_type} cannot be trained: {error}{advice}"
+            ) from error
+        log.warning("%s trains by the slower plain path, since %s", config.model_type, reason)
+
+    def _try_packing(self, batch: Pack, expected: Tensor) -> str | None:
+        """Switch to the packed path, or return why the model stays on the plain one."""
+        if self.model.config.model_type not in PACKED_TYPES:
+            return "packing is not known to be right for it"
+        if self._head is None:
+            return "its head is of an unknown kind"
+        own_attention = self.model.config._attn_implementation
+        self._switch(attention.IMPLEMENTATION)
+        try:
+            gap = (self.frozen_logprobs(batch) - expected).abs().mean().item()
+            reason = "its samples would see each other in a pack" if self._leaks(batch) else None
+            if not reason and not gap < (1e-3 if self._dtype == torch.float32 else 0.25):
+                reason = f"packing would change its logprobs by {gap:.3g}"
+        except torch.OutOfMemoryError:
+            raise
+        except _UNSUITED as error:
+            reason = f"it cannot take a pack: {error}"
+        if reason := self._ranks.first(reason):
+            self._switch(own_attention)
+        return reason
+
+    def _switch(self, implementation: str) -> None:
+        self.packed = implementation == attention.IMPLEMENTATION
+        self.model.set_attn_implementation(implementation)
+        linear_attention.switch(self.model, self.packed)
+
+    def _leaks(self, batch: Pack) -> bool:
+        """The last sample's first half may depend on its prompt and on itself, but on nothing else."""
+        later = checks.COMPLETION // 2
+        if self.packed:
+            visible = torch.zeros_like(batch.input_ids, dtype=torch.bool)[None]
+            visible[0, batch.segments.key_index[batch.segments.key_starts[-2] : -later]] = True
+        else:
+            visible = torch.zeros_like(batch.as_rows()[0], dtype=torch.bool)
+            visible[-1, :-later] = True
+        found = checks.leaks(self.model, lambda: self.logprobs(batch), visible)
+        if self._ranks.sharded:
+            for module in (*self._layers, self._root):
+                module.reshard()
+        return self._ranks.any(found)

@@ -1,9 +1,25 @@
-"""Computes the size of a model from its config, without loading its weights."""
+"""Computes the size of a model from its config and the headers of its files, without loading its weights."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from grpo.models.families import LLAMA, family_of
+from grpo.models.headers import Shapes, text_model_shapes
+from grpo.models.pretrained import Pretrained
+
+_WITHOUT_KEYS = ("linear_attention", "conv", "mamba", "mlp", "moe")
+"""The kinds of layer that keep no keys and values for each token."""
+
+
+class Counted(NamedTuple):
+    """Numbers of parameters, from a model's real tensors."""
+
+    total: int
+    largest_layer: int
+    largest_tensor: int
 
 
 @dataclass(frozen=True)
@@ -20,12 +36,21 @@ class Shape:
     mlp_matrices: int = LLAMA.mlp_matrices
     idle_experts: int = 0
     """The width of all the experts of a layer that a token does not pass. The others make up `intermediate`."""
+    layers_without_keys: int = 0
+    counted: Counted | None = None
+    """Without it, the parameters are computed as if the model were built like its family."""
+
+    @classmethod
+    def read(cls, source: Pretrained, config: Any) -> Self:
+        shape = cls.of(config.get_text_config())
+        stored = text_model_shapes(source)
+        return replace(shape, counted=_count(stored, shape)) if stored else shape
 
     @classmethod
     def of(cls, config: Any) -> Self:
-        heads, hidden = config.num_attention_heads, config.hidden_size
-        head_size = getattr(config, "head_dim", None) or hidden // heads
-        intermediate = getattr(config, "intermediate_size", None) or 4 * hidden
+        heads, hidden = _first_of(config, "num_attention_heads") or 1, config.hidden_size
+        head_size = _first_of(config, "head_dim") or hidden // heads
+        intermediate = _first_of(config, "intermediate_size") or 4 * hidden
         experts = _first_of(config, "num_experts", "num_local_experts", "n_routed_experts")
         width, chosen = _first_of(config, "moe_intermediate_size") or intermediate, 0
         if experts:
@@ -36,11 +61,14 @@ class Shape:
             hidden=hidden,
             intermediate=intermediate,
             queries=heads * head_size,
-            keys=(getattr(config, "num_key_value_heads", None) or heads) * head_size,
+            keys=(_first_of(config, "num_key_value_heads") or heads) * head_size,
             vocabulary=config.vocab_size,
             tied=getattr(config, "tie_word_embeddings", False),
             mlp_matrices=family_of(config).mlp_matrices,
             idle_experts=(experts - chosen) * width,
+            layers_without_keys=sum(
+                kind in _WITHOUT_KEYS for kind in getattr(config, "layer_types", None) or ()
+            ),
         )
 
     @property
@@ -50,6 +78,8 @@ class Shape:
 
     @property
     def layer_parameters(self) -> int:
+        if self.counted:
+            return self.counted.largest_layer
         mlp = self.mlp_matrices * (self.intermediate + self.idle_experts)
         return self.hidden * (2 * self.queries + 2 * self.keys + mlp)
 
@@ -57,14 +87,15 @@ class Shape:
     def largest_tensor(self) -> int:
         """The number of parameters in the largest tensor. A layer's experts have two matrices each in one tensor."""
         experts = 2 * (self.intermediate + self.idle_experts) if self.idle_experts else 0
-        return self.hidden * max(self.vocabulary, self.intermediate, experts)
+        computed = self.hidden * max(self.vocabulary, self.intermediate, experts)
+        return max(computed, self.counted.largest_tensor) if self.counted else computed
 
     @property
     def parameters(self) -> int:
-        return self.layers * self.layer_parameters + self.embeddings
+        return self.counted.total if self.counted else self.layers * self.layer_parameters + self.embeddings
 
     def cache_bytes_per_token(self, dtype_bytes: int) -> int:
-        return 2 * dtype_bytes * self.layers * self.keys
+        return 2 * dtype_bytes * max(self.layers - self.layers_without_keys, 1) * self.keys
 
     def adapter_parameters(self, rank: int) -> int:
         attention = 4 * self.hidden + 2 * self.queries + 2 * self.keys
@@ -78,6 +109,22 @@ class Shape:
         return self.layers * per_layer
 
 
+def _count(stored: Shapes, shape: Shape) -> Counted:
+    sizes = {name: math.prod(each) for name, each in stored.items()}
+    if shape.tied and sum(each == (shape.vocabulary, shape.hidden) for each in stored.values()) > 1:
+        sizes = {name: size for name, size in sizes.items() if not name.endswith("lm_head.weight")}
+    layers = Counter[str]()
+    for name, size in sizes.items():
+        if layer := re.match(r".*?\.\d+(?=\.)", name):
+            layers[layer[0]] += size
+    return Counted(sum(sizes.values()), max(layers.values(), default=0), max(sizes.values()))
+
+
 def _first_of(config: Any, *names: str) -> int:
-    """Return the first of these fields that the config has, or 0."""
-    return next(filter(None, (getattr(config, name, None) for name in names)), 0)
+    """Return the first of these fields that the config has, or 0. Of a value for each layer, take the largest."""
+    layers = config.per_layer_config if getattr(config, "is_heterogeneous", False) else [config]
+    for name in names:
+        values = [getattr(layer, name, None) or 0 for layer in layers]
+        if largest := max(max(each) if isinstance(each, list) else each for each in values):
+            return int(largest)
+    return 0

@@ -44,6 +44,8 @@ class StoredTensors:
         known, prefix, tensors = model.state_dict(), model.base_model_prefix, _mapped(source, config)
         self.entries: dict[str, _Entry] = {}
         """An entry goes by the name of the first tensor that it gives."""
+        self.unread: dict[str, Tensor] = {}
+        """The tensors that the model has no place for, under their names in the files."""
         for key in sorted(tensors, key=core_model_loading.dot_natural_key):
             name, pattern = core_model_loading.rename_source_key(key, renamings, converters, prefix, known)
             if name not in known and key in known:
@@ -51,6 +53,8 @@ class StoredTensors:
             if name in known:
                 entry = self.entries.setdefault(name, _Entry(by_pattern.get(pattern)))
                 entry.stored[key] = pattern, tensors[key]
+            else:
+                self.unread[key] = tensors[key]
 
     def read(self, name: str, rows_of: Callable[[str], tuple[int, int] | None]) -> dict[str, Tensor]:
         """Return an entry's tensors by name. `rows_of` says which rows of each are wanted, or None for all."""

@@ -28,6 +28,8 @@ def stored_config(source: Pretrained) -> Any:
 def load_stored(source: Pretrained, config: Any, dtype: torch.dtype | str, **options: Any) -> Any:
     """Load the model that the files hold. transformers would fill a missing tensor at random, so that is refused."""
     wrapped = needs_conversion(config) and config.get_text_config() is not config
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        options["attn_implementation"] = "eager"  # The default one would silently leave the cap out.
     stored, report = (AutoModelForImageTextToText if wrapped else AutoModelForCausalLM).from_pretrained(
         source.name, config=config, revision=source.revision, dtype=dtype, output_loading_info=True, **options
     )

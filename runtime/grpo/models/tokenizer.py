@@ -3,7 +3,7 @@
 from typing import Any
 
 from grpo.chat.tokenizer import Tokenizer
-from grpo.models.families import TRAINABLE_QUANTIZATIONS, quantization
+from grpo.models.families import TRAINABLE_QUANTIZATIONS, quantization, why_untrainable
 from grpo.models.pretrained import Pretrained, cannot_load, end_tokens, read_config
 from grpo.spec import SpecError
 from grpo.spec.run import POLICY
@@ -15,6 +15,8 @@ def trainable_config(model: Pretrained) -> Any:
         raise SpecError(
             f"{POLICY}: {model.name} is quantized with {method}, and cannot be trained; name its original"
         )
+    if reason := why_untrainable(config):
+        raise SpecError(f"{POLICY}: models of type {config.model_type} cannot be trained: {reason}")
     return config
 
 

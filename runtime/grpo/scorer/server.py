@@ -36,7 +36,10 @@ class Reference:
 
     def logprobs(self, request: ReferenceRequest) -> list[list[float]]:
         episodes = [episode_of(request.prompt_ids, completion) for completion in request.completions]
-        packs = (pack(members, self._device) for members in micro_batches(episodes, self._max_tokens))
+        packs = (
+            pack(members, self._device)
+            for members in micro_batches(episodes, self._max_tokens, self._policy.packed)
+        )
         values = torch.cat([self._policy.frozen_logprobs(batch) for batch in packs]).cpu()
         return [
             own.tolist() for own in values.split([completion.written for completion in request.completions])

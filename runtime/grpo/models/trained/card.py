@@ -6,10 +6,8 @@ import yaml
 
 from grpo.outputs.checkpoint import Origin
 
-LOADERS = {"transformers": "AutoModelForCausalLM", "peft": "AutoPeftModelForCausalLM"}
 
-
-def write_card(folder: Path, origin: Origin, is_adapter: bool) -> None:
+def write_card(folder: Path, origin: Origin, is_adapter: bool, is_wrapped: bool) -> None:
     """A card may be published, so of a model in a local folder it gives only the last name."""
     on_hub, library = not Path(origin.model).is_absolute(), "peft" if is_adapter else "transformers"
     base = _code(origin.model if on_hub else Path(origin.model).name)
@@ -22,14 +20,14 @@ def write_card(folder: Path, origin: Origin, is_adapter: bool) -> None:
     facts = ({"Base model's revision": origin.revision} if origin.revision else {}) | origin.facts
     if origin.lora:
         facts["LoRA"] = f"rank {origin.lora.rank}, alpha {origin.lora.alpha}"
-    loader = LOADERS[library]
+    loader = "AutoModelForImageTextToText" if is_wrapped else "AutoModelForCausalLM"
     lines = [
         f"---\n{yaml.safe_dump(header)}---\n",
         f"# {'An adapter for ' if is_adapter else ''}{base}, trained with GRPO\n",
         "It was trained with grpo-operator. The settings are those of its last step.\n",
         *(f"- {name}: {_code(value)}" for name, value in facts.items()),
         "\nTo load it, give its folder or its name on the hub as `PATH`:\n",
-        f'```python\nfrom {library} import {loader}\n\nmodel = {loader}.from_pretrained("PATH")\n```\n',
+        f'```python\nfrom transformers import {loader}\n\nmodel = {loader}.from_pretrained("PATH")\n```\n',
     ]
     (folder / "README.md").write_text("\n".join(lines), encoding="utf-8")
 

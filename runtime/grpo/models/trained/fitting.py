@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from grpo.models.families import FAMILIES
+from grpo.models.headers import Shapes, is_in_another_tower
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.trained.kinds import Shapes, Trained
+from grpo.models.trained.kinds import Trained
 from grpo.spec.training import Lora
 
 _NOT_ARCHITECTURE = re.compile(
@@ -20,6 +21,8 @@ _LORA_A = re.compile(r"(.*\.(\w+))\.lora_A(\.default)?\.weight")
 def check_fit(trained: Trained, model: Pretrained, config: Any, lora: Lora | None) -> Iterator[str]:
     """Raises `SpecError` if the weights cannot be put into `model`, or into its adapter `lora`. Yields warnings."""
     config, shapes = config.get_text_config(), trained.shapes()
+    if trained.kind == "adapter" and (others := [name for name in shapes if is_in_another_tower(name)]):
+        raise trained.error(f"also adapts {others[0]}, and only the text model is used")
     if trained.kind == "model":
         _require_same_config(trained, config)
     else:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from grpo.clients.messages import Inputs
+from grpo.models.headers import Shapes, shapes_in
 from grpo.models.pretrained import Pretrained, cannot_load
 from grpo.outputs import checkpoint
 from grpo.outputs.checkpoint import Origin
@@ -21,8 +22,6 @@ from grpo.spec.run import POLICY
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 START_FROM = "spec.training.startFrom"
-
-Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -83,13 +82,8 @@ class Trained:
 
     def shapes(self) -> Shapes:
         """Returns the shape of each whole tensor. Only the files' headers are read."""
-        shapes: Shapes = {}
         try:
-            for file in (file for shard in self.files() for file in shard):
-                with safe_open(file, framework="np") as stored:
-                    for name in stored.keys():  # noqa: SIM118
-                        rows, *rest = stored.get_slice(name).get_shape() or [1]
-                        shapes[name] = (shapes.get(name, (0,))[0] + rows, *rest)
+            shapes = shapes_in(file for shard in self.files() for file in shard)
         except (OSError, SafetensorError, ValueError) as error:
             raise self.error(f"has weights that cannot be read: {error}") from None
         if not shapes:

@@ -17,8 +17,10 @@ FILE_BYTES = 4 * 10**9
 """A file takes no further layer once it has this size."""
 
 
-def write_weights(folder: Path, model: Any, parameters: Mapping[str, Tensor]) -> None:
-    """Write `parameters`, which are looked up one by one, and the buffers that `model` stores."""
+def write_weights(
+    folder: Path, model: Any, parameters: Mapping[str, Tensor], more: Mapping[str, Tensor] = {}
+) -> None:
+    """Write `parameters`, which are looked up one by one, the buffers that `model` stores, and `more` as they are."""
     files: list[list[str]] = []
     tensors: dict[str, Tensor] = {}
     total = 0
@@ -28,7 +30,7 @@ def write_weights(folder: Path, model: Any, parameters: Mapping[str, Tensor]) ->
         files.append(list(tensors))
         tensors.clear()
 
-    for layer in _layers(model, parameters):
+    for layer in itertools.chain(_layers(model, parameters), ({name: each} for name, each in more.items())):
         tensors.update(layer)
         total += sum(each.nbytes for each in layer.values())
         layer.clear()
@@ -64,5 +66,7 @@ def _layers(model: Any, parameters: Mapping[str, Tensor]) -> Iterator[dict[str, 
 
     for _, names in itertools.groupby(parameters, layer_of):
         yield as_published({name: on_host(parameters[name]) for name in names})
-    stored = model.state_dict().keys()
-    yield as_published({name: on_host(each) for name, each in model.named_buffers() if name in stored})
+    stored = model.state_dict().keys() - parameters.keys()
+    yield as_published(
+        {name: on_host(each) for name, each in model.named_buffers() if name in stored and not each.is_meta}
+    )

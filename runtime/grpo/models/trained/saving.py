@@ -1,5 +1,6 @@
 """Writes a model or an adapter that others can load, with its chat template and a model card."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,33 +10,52 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import AutoTokenizer
 
+from grpo.models.families import is_wrapped
+from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.tensor_names import PEFT_PREFIX
 from grpo.models.trained.card import write_card
 from grpo.models.trained.kinds import ADAPTER_WEIGHTS
 from grpo.models.trained.model_files import write_weights
+from grpo.models.trained.wrapper import Wrapper
 from grpo.outputs.checkpoint import Origin
+from grpo.spec.run import POLICY
 
 
 def save_model(folder: Path, model: Any, parameters: Mapping[str, Tensor], origin: Origin) -> None:
     """`parameters` must have the dtype of `origin`, which is the one that the samplers served."""
-    write_weights(folder, model, parameters)
-    model.config.dtype = getattr(torch, origin.dtype)
-    model.config.architectures = [type(model).__name__]
-    model.config.save_pretrained(folder)
+    if wrapper := _wrapper_of(origin):
+        wrapper.save(folder, model, parameters)
+    else:
+        write_weights(folder, model, parameters)
+        model.config.dtype = getattr(torch, origin.dtype)
+        model.config.architectures = [type(model).__name__]
+        model.config.save_pretrained(folder)
     model.generation_config.save_pretrained(folder)
     _save_tokenizer(folder, origin)
-    write_card(folder, origin, is_adapter=False)
+    write_card(folder, origin, is_adapter=False, is_wrapped=bool(wrapper))
 
 
 def save_adapter(folder: Path, tensors: Mapping[str, Tensor], origin: Origin) -> None:
     from peft import LoraConfig  # peft takes seconds to import.
 
     assert origin.lora
+    targets: list[str] | str = sorted({name.split(".")[-3] for name in tensors})
+    if wrapper := _wrapper_of(origin):
+        # The other towers may have modules of the same last names, so the pattern names the text model too.
+        inside = re.escape(
+            next(name for name, each in wrapper.model.named_modules() if each is wrapper.model.get_decoder())
+        )
+        targets = rf"{inside}\..*\.({'|'.join(targets)})"
+        parts = {name: name.rsplit(".", 2) for name in tensors}
+        tensors = {
+            ".".join([wrapper.modules[module], *rest]): tensors[name]
+            for name, (module, *rest) in parts.items()
+        }
     LoraConfig(
         r=origin.lora.rank,
         lora_alpha=origin.lora.alpha,
-        target_modules=sorted({name.split(".")[-3] for name in tensors}),
-        task_type="CAUSAL_LM",
+        target_modules=targets,
+        task_type=None if wrapper else "CAUSAL_LM",
         base_model_name_or_path=origin.model,
         revision=origin.revision,
     ).save_pretrained(str(folder))
@@ -46,7 +66,12 @@ def save_adapter(folder: Path, tensors: Mapping[str, Tensor], origin: Origin) ->
     # The tokenizer is saved too if the base model's has a different template.
     if any(origin.chat_templates.values()):
         _save_tokenizer(folder, origin)
-    write_card(folder, origin, is_adapter=True)
+    write_card(folder, origin, is_adapter=True, is_wrapped=bool(wrapper))
+
+
+def _wrapper_of(origin: Origin) -> Wrapper | None:
+    source = Pretrained(origin.model, origin.revision)
+    return Wrapper(source, getattr(torch, origin.dtype)) if is_wrapped(read_config(source, POLICY)) else None
 
 
 def _save_tokenizer(folder: Path, origin: Origin) -> None:

@@ -14,13 +14,22 @@ from grpo.models.tensor_names import PEFT_PREFIX, Computed, with_adapter
 from grpo.models.trained.kinds import Trained
 from grpo.outputs.checkpoint import first_fault
 
+WRAPPED = ".language_model."
+"""This is in the names of a text model's tensors within a wrapper."""
+
 
 def merged(trained: Trained, base: Pretrained, dtype: torch.dtype) -> tuple[Any, Mapping[str, Tensor]]:
     """Returns a model and its trained parameters. A checkpoint's are made one by one, as they are looked up."""
     source = Pretrained(str(trained.folder), None) if trained.kind == "model" else base
-    model = text_model.load(source, dtype).requires_grad_(False)
-    if trained.kind == "adapter":
+    stored_model = text_model.load_stored(source, text_model.stored_config(source), dtype)
+    # An adapter is for the wrapper or for the text model alone, as those of release 0.1.0 are.
+    for_wrapper = trained.kind == "adapter" and any(WRAPPED in name for name in trained.shapes())
+    if for_wrapper:
+        stored_model = _merge_with_peft(trained, stored_model)
+    model = text_model.taken_from(source, stored_model)
+    if trained.kind == "adapter" and not for_wrapper:
         model = _merge_with_peft(trained, model)
+    model.requires_grad_(False)
     own = {name: each.data for name, each in model.named_parameters()}
     if trained.kind != "checkpoint":
         return model, own
@@ -53,7 +62,10 @@ def merged(trained: Trained, base: Pretrained, dtype: torch.dtype) -> tuple[Any,
 def adapter_tensors(trained: Trained) -> dict[str, Tensor]:
     """Returns an adapter's matrices, under names such as `model.layers.0.mlp.up_proj.lora_A.weight`."""
     stored = _stored(trained)
-    return {name.removeprefix(PEFT_PREFIX).replace(".default.", "."): stored[name] for name in stored}
+    return {
+        name.removeprefix(PEFT_PREFIX).replace(WRAPPED, ".").replace(".default.", "."): stored[name]
+        for name in stored
+    }
 
 
 def _stored(trained: Trained) -> Mapping[str, Tensor]:

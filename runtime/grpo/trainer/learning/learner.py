@@ -73,7 +73,7 @@ class Learner:
         self._release_gpu_memory()
 
     def shares(self, groups: Sequence[Group]) -> list[Share]:
-        return shares_of(groups, self._spec, self._max_tokens, self.ranks.count)
+        return shares_of(groups, self._spec, self._max_tokens, self.ranks.count, self.policy.packed)
 
     def learn(self, groups: Sequence[Group], step: int) -> dict[str, Any]:
         """Take a step on a rank that has the whole batch."""

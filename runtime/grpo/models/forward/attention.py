@@ -9,6 +9,8 @@ from transformers import AttentionInterface
 from grpo.models.packing import Segments
 
 IMPLEMENTATION = "grpo_packed"
+FLASH_HEAD_SIZE = 256
+"""PyTorch's FlashAttention takes no wider heads, and cannot cap the scores."""
 
 
 def packed_attention(
@@ -21,30 +23,40 @@ def packed_attention(
     segments: Segments,
     scaling: float,
     sliding_window: int | None = None,
-    **_: Any,
+    softcap: float | None = None,
+    **others: Any,
 ) -> tuple[Tensor, None]:
     """The inputs have the shape [1, heads, tokens, size], and the output has [1, tokens, heads, size]."""
+    if attention_mask is not None or others.get("s_aux") is not None:
+        raise ValueError("its attention has a mask or sinks of its own")
     query = query[0].transpose(0, 1)
     # Keys and values are gathered in fp32, so that the gradients from a prefix's many uses are summed in fp32.
     key, value = (
         each[0].transpose(0, 1).float()[segments.key_index].to(query.dtype) for each in (key, value)
     )
-    if query.is_cuda and query.dtype == torch.bfloat16:
+    if query.is_cuda and query.dtype == torch.bfloat16 and not softcap and query.shape[-1] <= FLASH_HEAD_SIZE:
         starts = (segments.query_starts, segments.key_starts)
         left = sliding_window - 1 if sliding_window else -1
         output = _flash(
             query.contiguous(), key.contiguous(), value.contiguous(), *starts, segments.longest, scaling, left
         )[0]
     else:
-        output = _segment_by_segment(query, key, value, segments, scaling, sliding_window)
+        output = _segment_by_segment(query, key, value, segments, scaling, sliding_window, softcap)
     return output[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, packed_attention)
 
 
+@torch.compiler.disable
 def _segment_by_segment(
-    query: Tensor, key: Tensor, value: Tensor, segments: Segments, scale: float, window: int | None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    segments: Segments,
+    scale: float,
+    window: int | None,
+    cap: float | None,
 ) -> Tensor:
     queries, keys = segments.query_starts.diff().tolist(), segments.key_starts.diff().tolist()
     outputs = []
@@ -56,7 +68,14 @@ def _segment_by_segment(
             .tril(prefix)
             .triu(prefix + 1 - (window or k.shape[2]))
         )
-        output = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
+        if cap:
+            k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
+            scores = torch.tanh((q @ k.mT).float() * scale / cap) * cap
+            output = scores.masked_fill(~mask, -torch.inf).softmax(-1).to(v.dtype) @ v
+        else:
+            output = torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, mask, scale=scale, enable_gqa=True
+            )
         outputs.append(output[0].transpose(0, 1))
     return torch.cat(outputs)
 

@@ -1,0 +1,114 @@
+"""Computes Qwen3.5's gated delta rule over a pack. A sample starts from the state in which its prompt ended."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from grpo.models.packing import Segments
+
+MODULES = ("Qwen3_5GatedDeltaNet", "Qwen3_5MoeGatedDeltaNet")
+
+
+def switch(model: torch.nn.Module, packed: bool) -> None:
+    """Makes the model's linear attention take packs, or gives it its own forward pass back."""
+    for module in model.modules():
+        if type(module).__name__ in MODULES:
+            vars(module).pop("forward", None)
+            if packed:
+                module.forward = functools.partial(_forward, module)
+
+
+def _forward(module: Any, hidden_states: Tensor, *, segments: Segments, **_: Any) -> Tensor:
+    tokens = hidden_states.shape[1]
+    mixed = _convolved(module.in_proj_qkv(hidden_states)[0], module.conv1d.weight[:, 0], segments.previous)
+    query, key, value = functional.silu(mixed).split([module.key_dim, module.key_dim, module.value_dim], -1)
+    query, key = (
+        each.view(1, tokens, -1, module.head_k_dim).repeat_interleave(
+            module.num_v_heads // module.num_k_heads, 2
+        )
+        for each in (query, key)
+    )
+    decay = -module.A_log.float().exp() * functional.softplus(
+        module.in_proj_a(hidden_states).float() + module.dt_bias
+    )
+    inputs = (
+        query,
+        key,
+        value.view(1, tokens, -1, module.head_v_dim),
+        decay,
+        module.in_proj_b(hidden_states).sigmoid(),
+    )
+    output = _recurrence(module, inputs, segments).reshape(-1, module.head_v_dim)
+    gated = module.norm(output, module.in_proj_z(hidden_states).reshape(-1, module.head_v_dim))
+    result: Tensor = module.out_proj(gated.reshape(1, tokens, -1))
+    return result
+
+
+def _convolved(inputs: Tensor, weight: Tensor, previous: Tensor) -> Tensor:
+    """A causal convolution for each channel, in which a token's predecessors need not lie next to it."""
+    shifted, weight = inputs.float(), weight.float()
+    total = shifted * weight[:, -1]
+    for back in range(2, weight.shape[1] + 1):
+        shifted = shifted[previous] * (previous >= 0)[:, None]
+        total = total + shifted * weight[:, -back]
+    return total.to(inputs.dtype)
+
+
+@torch.compiler.disable
+def _recurrence(module: Any, inputs: tuple[Tensor, ...], segments: Segments) -> Tensor:
+    """All prefixes go first, and then all the samples, each from its prefix's last state."""
+    rule = _kernel if inputs[0].is_cuda and importlib.util.find_spec("fla") else _one_by_one(module)
+    lengths = segments.query_starts.diff().tolist()
+    count = len(lengths) - len(segments.prefix_of)
+    split = sum(lengths[:count])
+    # The last state is all zeros, for a sample whose prompt is a single token.
+    states = inputs[0].new_zeros(
+        count + 1, module.num_v_heads, module.head_k_dim, module.head_v_dim, dtype=torch.float
+    )
+    outputs = []
+    if count:
+        output, ends = rule([each[:, :split] for each in inputs], lengths[:count], states[:-1])
+        outputs, states = [output], torch.cat([ends, states[-1:]])
+    own, _ = rule([each[:, split:] for each in inputs], lengths[count:], states[segments.prefix_of])
+    return torch.cat([*outputs, own], 1)
+
+
+Rule = Callable[[list[Tensor], list[int], Tensor], tuple[Tensor, Tensor]]
+"""Takes the sequences end to end, their lengths and their first states, and returns the output and the last states."""
+
+
+def _kernel(inputs: list[Tensor], lengths: list[int], states: Tensor) -> tuple[Tensor, Tensor]:
+    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+    output, ends = chunk_gated_delta_rule(
+        *(each.contiguous() for each in inputs),
+        initial_state=states,
+        output_final_state=True,
+        use_qk_l2norm_in_kernel=True,
+        cu_seqlens=torch.tensor([0, *lengths], device=states.device).cumsum(0),
+    )
+    return output, ends
+
+
+def _one_by_one(module: Any) -> Rule:
+    own = sys.modules[type(module).__module__].torch_chunk_gated_delta_rule
+
+    def rule(inputs: list[Tensor], lengths: list[int], states: Tensor) -> tuple[Tensor, Tensor]:
+        options = {"output_final_state": True, "use_qk_l2norm_in_kernel": True}
+        sequences = zip(*(each.split(lengths, 1) for each in inputs), states, strict=True)
+        outputs, ends = zip(
+            *(
+                own(q, k, v, g=g, beta=beta, initial_state=state[None], **options)
+                for q, k, v, g, beta, state in sequences
+            ),
+            strict=True,
+        )
+        return torch.cat(outputs, 1), torch.cat(ends)
+
+    return rule
