@@ -177,7 +177,7 @@ def test_only_the_runs_own_pods_reach_every_port():
     ]
     assert own == {"from": [{"podSelector": {"matchLabels": {"grpo.dev/run": "run"}}}]}
     assert [each["port"] for each in operator["ports"]] == [8000]
-    assert monitoring["from"] == [peer] and len(monitoring["ports"]) == 5
+    assert monitoring["from"] == [peer] and len(monitoring["ports"]) == 6
 
 
 def test_queued_pods_form_one_group():

@@ -68,7 +68,8 @@ def test_accepted_changes_replace_all_pods_together_and_revive_a_finished_run(fa
         assert cluster.status["state"] == "Failed"
     old = {cluster.pod(name)["metadata"]["uid"] for name in cluster.names("Pod")}
     cluster.edit(seed=1, acceptChanges="now")
-    assert {cluster.pod(name)["metadata"]["uid"] for name in cluster.names("Pod")} <= old
+    present = {cluster.pod(name)["metadata"]["uid"] for name in cluster.names("Pod")}
+    assert present.isdisjoint(old) if failed else present == old  # Pods that have ended go at once.
     cluster.finish_deletions()
     cluster.start_pods()
     assert cluster.status["state"] == "Running" and "completionTime" not in cluster.status

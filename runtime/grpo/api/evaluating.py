@@ -8,7 +8,7 @@ from grpo.api import display
 from grpo.api.answers import Evaluation
 from grpo.api.launching import launch
 from grpo.models.pretrained import Pretrained, pinned
-from grpo.models.trained.kinds import find_trained, hub_adapter, is_hub_name
+from grpo.models.trained.kinds import Kind, find_trained, hub_adapter, is_hub_name
 from grpo.outputs.folder import EVAL, Outputs
 from grpo.spec import GRPORun, SpecError, parse_run
 from grpo.spec.run import MAX_NAME_LENGTH
@@ -56,7 +56,7 @@ def _set_model(spec: dict[str, Any], name: str, base: Path, in_pods: bool) -> No
     trained = find_trained(name, OPTION, Path.cwd())
     if is_local:
         name = f"./{os.path.relpath(trained.folder, base)}" if in_pods else str(trained.folder.resolve())
-    if trained.kind == "model":
+    if trained.kind == Kind.MODEL:
         return use(name)
     spec["training"]["startFrom"] = name
     if (own := trained.base()) and not (in_pods and own.name.startswith("/")):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from grpo.models.pretrained import Pretrained, locate, pinned, read_config
 from grpo.models.trained.fitting import check_fit
-from grpo.models.trained.kinds import Trained, find_trained
+from grpo.models.trained.kinds import Kind, Trained, find_trained
 from grpo.outputs.checkpoint import Origin
 from grpo.plumbing.errors import RunError
 from grpo.spec import SpecError
@@ -31,8 +31,8 @@ def export(
     repository on the hub, which is made private unless `public` is set.
     """
     trained, target = find_trained(os.fspath(checkpoint), "CHECKPOINT", Path.cwd()), Path(folder).absolute()
-    if trained.kind == "model" or (adapter and trained.kind == "adapter"):
-        raise trained.error(f"is {'an' if trained.kind == 'adapter' else 'a'} {trained.kind} already")
+    if trained.kind == Kind.MODEL or (adapter and trained.kind == Kind.ADAPTER):
+        raise trained.error(f"is {'an' if trained.kind == Kind.ADAPTER else 'a'} {trained.kind} already")
     if adapter and not trained.is_adapter:
         raise SpecError(f"--adapter: {trained.folder} is from a run without LoRA, and holds a whole model")
     if public and not push:
@@ -66,7 +66,7 @@ def _require_free(target: Path, trained: Trained) -> None:
 
 def _origin(trained: Trained, model: str | None) -> Origin:
     base = locate(model, "--model", Path.cwd(), None) if model else trained.base()
-    origin = trained.origin() if trained.kind == "checkpoint" else None
+    origin = trained.origin() if trained.kind == Kind.CHECKPOINT else None
     if base is None:
         whose = (
             f"was trained from {origin.model}, which cannot be found" if origin else "does not name its model"
@@ -77,7 +77,7 @@ def _origin(trained: Trained, model: str | None) -> Origin:
     config = read_config(base := pinned(base, "--model"), "--model")
     list(check_fit(trained, base, config, None))
     if origin is None:
-        if trained.kind == "checkpoint" and trained.is_adapter:
+        if trained.kind == Kind.CHECKPOINT and trained.is_adapter:
             raise trained.error(
                 "does not say what its adapter's alpha is; leave it in its run's output folder"
             )

@@ -6,7 +6,7 @@ from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.rollout import RolloutClient
 from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.trained.fitting import check_fit
-from grpo.models.trained.kinds import START_FROM, Trained, find_trained
+from grpo.models.trained.kinds import START_FROM, Kind, Trained, find_trained
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.waiting import Deadline
 from grpo.spec import SpecError
@@ -46,7 +46,7 @@ def checked_start(settings: Settings, source: Pretrained, joined: JoinedRanks) -
     if not training.start_from:
         return None
     trained = find_trained(training.start_from, START_FROM, settings.base)
-    if trained.kind == "checkpoint":
+    if trained.kind == Kind.CHECKPOINT:
         try:
             checkpoints.verify(trained.folder, joined)
         except ValueError as error:
@@ -57,7 +57,7 @@ def checked_start(settings: Settings, source: Pretrained, joined: JoinedRanks) -
 
 
 def load_start(rank_group: RankGroup, trained: Trained, source: Pretrained) -> None:
-    if trained.kind == "checkpoint" and trained.is_adapter == bool(rank_group.learner.adapter):
+    if trained.kind == Kind.CHECKPOINT and trained.is_adapter == bool(rank_group.learner.adapter):
         rank_group.call(Learner.restore, trained.folder, weights_only=True)
     else:
         rank_group.call(Learner.start_from, trained, source)

@@ -8,7 +8,7 @@ from typing import Any
 from grpo.models.families import FAMILIES
 from grpo.models.headers import Shapes, is_in_another_tower
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.trained.kinds import Trained
+from grpo.models.trained.kinds import Kind, Trained
 from grpo.spec.training import Lora
 
 _NOT_ARCHITECTURE = re.compile(
@@ -21,16 +21,16 @@ _LORA_A = re.compile(r"(.*\.(\w+))\.lora_A(\.default)?\.weight")
 def check_fit(trained: Trained, model: Pretrained, config: Any, lora: Lora | None) -> Iterator[str]:
     """Raises `SpecError` if the weights cannot be put into `model`, or into its adapter `lora`. Yields warnings."""
     config, shapes = config.get_text_config(), trained.shapes()
-    if trained.kind == "adapter" and (others := [name for name in shapes if is_in_another_tower(name)]):
+    if trained.kind == Kind.ADAPTER and (others := [name for name in shapes if is_in_another_tower(name)]):
         raise trained.error(f"also adapts {others[0]}, and only the text model is used")
-    if trained.kind == "model":
+    if trained.kind == Kind.MODEL:
         _require_same_config(trained, config)
     else:
         _require_same_size(trained, shapes, config)
     if lora and not trained.is_adapter:
         how = (
             "name it as spec.model.name"
-            if trained.kind == "model"
+            if trained.kind == Kind.MODEL
             else "`grpo export` it, and train that model"
         )
         raise trained.error(
@@ -58,7 +58,7 @@ def _require_same_size(trained: Trained, shapes: Shapes, config: Any) -> None:
     sizes = {size for name, shape in shapes.items() for size in shape}
     # An adapter may leave the last layers alone, but not one that a run of ours has trained.
     if layers > config.num_hidden_layers or (
-        trained.kind == "checkpoint" and layers < config.num_hidden_layers
+        trained.kind == Kind.CHECKPOINT and layers < config.num_hidden_layers
     ):
         raise trained.error(
             f"is of another model: it has {layers} layers, and not {config.num_hidden_layers}"
@@ -73,7 +73,7 @@ def _require_same_size(trained: Trained, shapes: Shapes, config: Any) -> None:
 
 def _require_same_lora(trained: Trained, shapes: Shapes, config: Any, lora: Lora) -> None:
     found = {match[2]: shape[0] for name, shape in shapes.items() if (match := _LORA_A.fullmatch(name))}
-    if trained.kind == "adapter":
+    if trained.kind == Kind.ADAPTER:
         settings = trained.adapter_config()
         unusual = [name for name in _UNUSUAL_LORA if settings.get(name)]
         if unusual or not found or settings.get("bias", "none") != "none":

@@ -3,8 +3,9 @@
 import json
 import re
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from safetensors import SafetensorError
 
@@ -24,9 +25,15 @@ ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetens
 START_FROM = "spec.training.startFrom"
 
 
+class Kind(StrEnum):
+    CHECKPOINT = auto()
+    ADAPTER = auto()
+    MODEL = auto()
+
+
 @dataclass(frozen=True)
 class Trained:
-    kind: Literal["checkpoint", "adapter", "model"]
+    kind: Kind
     folder: Path
     field: str
     """The field or option that names it, for messages."""
@@ -62,7 +69,7 @@ class Trained:
     def base(self) -> Pretrained | None:
         """Returns the model that a checkpoint or an adapter says it is for, unless that folder cannot be found."""
         name = revision = None
-        if self.kind == "adapter":
+        if self.kind == Kind.ADAPTER:
             name, revision = map(self.adapter_config().get, ("base_model_name_or_path", "revision"))
         elif origin := self.origin():
             name, revision = origin.model, origin.revision
@@ -74,9 +81,9 @@ class Trained:
 
     def files(self) -> list[list[Path]]:
         """Returns the files of the weights, for each shard."""
-        if self.kind == "checkpoint":
+        if self.kind == Kind.CHECKPOINT:
             return [checkpoint.files_of(self.folder, "weights", each) for each in range(self.state().ranks)]
-        if self.kind == "adapter":
+        if self.kind == Kind.ADAPTER:
             return [[self.folder / ADAPTER_WEIGHTS]]
         return [sorted(self.folder.glob("*.safetensors"))]
 
@@ -93,13 +100,13 @@ class Trained:
     @property
     def is_adapter(self) -> bool:
         """Whether it is a PEFT adapter, or the checkpoint of a LoRA run."""
-        return self.kind == "adapter" or any(".lora_A." in name for name in self.shapes())
+        return self.kind == Kind.ADAPTER or any(".lora_A." in name for name in self.shapes())
 
 
 def find_trained(name: str, field: str, base: Path) -> Trained:
     """Identifies a folder, or an adapter on the hub. A run's output folder stands for its newest checkpoint."""
     if not (folder := base / Path(name).expanduser()).exists() and (fetched := hub_adapter(name, field)):
-        return Trained("adapter", fetched, field)
+        return Trained(Kind.ADAPTER, fetched, field)
     if not folder.is_dir():
         problem = (
             f"{folder} is a file; name its folder" if folder.exists() else f"there is no folder {folder}"
@@ -110,11 +117,11 @@ def find_trained(name: str, field: str, base: Path) -> Trained:
         newest = [outputs.checkpoint(step) for step in outputs.checkpoint_steps()[-1:]]
         folder = next(filter(Path.exists, (*newest, outputs.final_model, outputs.final_adapter)), folder)
     if (folder / ADAPTER_CONFIG).exists():
-        return Trained("adapter", folder, field)
+        return Trained(Kind.ADAPTER, folder, field)
     if (folder / "config.json").exists():
-        return Trained("model", folder, field)
+        return Trained(Kind.MODEL, folder, field)
     if (folder / checkpoint.STATE).exists() or checkpoint.manifest(folder, 0).exists():
-        return Trained("checkpoint", folder, field)
+        return Trained(Kind.CHECKPOINT, folder, field)
     raise SpecError(
         f"{field}: {folder} is not a checkpoint, an adapter or a model, since it has no "
         f"{checkpoint.STATE}, {ADAPTER_CONFIG} or config.json"

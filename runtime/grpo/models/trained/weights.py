@@ -11,7 +11,7 @@ from torch import Tensor
 from grpo.models import text_model
 from grpo.models.pretrained import Pretrained
 from grpo.models.tensor_names import PEFT_PREFIX, Computed, with_adapter
-from grpo.models.trained.kinds import Trained
+from grpo.models.trained.kinds import Kind, Trained
 from grpo.outputs.checkpoint import first_fault
 
 WRAPPED = ".language_model."
@@ -20,18 +20,18 @@ WRAPPED = ".language_model."
 
 def merged(trained: Trained, base: Pretrained, dtype: torch.dtype) -> tuple[Any, Mapping[str, Tensor]]:
     """Returns a model and its trained parameters. A checkpoint's are made one by one, as they are looked up."""
-    source = Pretrained(str(trained.folder), None) if trained.kind == "model" else base
+    source = Pretrained(str(trained.folder), None) if trained.kind == Kind.MODEL else base
     stored_model = text_model.load_stored(source, text_model.stored_config(source), dtype)
     # An adapter is for the wrapper or for the text model alone, as those of release 0.1.0 are.
-    for_wrapper = trained.kind == "adapter" and any(WRAPPED in name for name in trained.shapes())
+    for_wrapper = trained.kind == Kind.ADAPTER and any(WRAPPED in name for name in trained.shapes())
     if for_wrapper:
         stored_model = _merge_with_peft(trained, stored_model)
     model = text_model.taken_from(source, stored_model)
-    if trained.kind == "adapter" and not for_wrapper:
+    if trained.kind == Kind.ADAPTER and not for_wrapper:
         model = _merge_with_peft(trained, model)
     model.requires_grad_(False)
     own = {name: each.data for name, each in model.named_parameters()}
-    if trained.kind != "checkpoint":
+    if trained.kind != Kind.CHECKPOINT:
         return model, own
     shapes = trained.shapes()
     if not trained.is_adapter:
@@ -70,7 +70,7 @@ def adapter_tensors(trained: Trained) -> dict[str, Tensor]:
 
 def _stored(trained: Trained) -> Mapping[str, Tensor]:
     """The files are mapped into memory, and a tensor is put together from its shards when it is looked up."""
-    if trained.kind == "checkpoint" and (
+    if trained.kind == Kind.CHECKPOINT and (
         fault := first_fault(trained.folder, range(trained.state().ranks), ["weights"])
     ):
         raise trained.error(f"is not a whole checkpoint: {fault}")

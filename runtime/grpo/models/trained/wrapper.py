@@ -1,4 +1,4 @@
-"""Puts a trained text model back into the multimodal wrapper that it came in, beside the parts that were not trained."""
+"""Puts a trained text model back into its multimodal wrapper, beside the parts that were not trained."""
 
 from collections.abc import Mapping
 from pathlib import Path
