@@ -27,7 +27,7 @@ def has_head(model: Any, head: Head, forward: Callable[[], Tensor]) -> bool:
 
     The layer's output is replaced by a ramp in fp32, so that any scaling or cap shows, whatever the weights are.
     """
-    layer, seen = model.get_output_embeddings(), {}
+    layer, seen = model.get_output_embeddings(), dict[str, Any]()
     if type(layer).forward is not torch.nn.Linear.forward or model.base_model is model:
         return False
 
