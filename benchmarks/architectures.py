@@ -29,6 +29,7 @@ from grpo.clients.messages import Group, Sample, Version
 from grpo.clients.replica import Generation
 from grpo.inference.sampler import can_use_cache, sample
 from grpo.models import policy, text_model
+from grpo.models.families import is_wrapped
 from grpo.models.packing import Episode, pack
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
@@ -191,7 +192,8 @@ def _sample(source: Pretrained, reference: Any) -> str:
 
 
 def _gradient(value: torch.Tensor, model: Any) -> torch.Tensor:
-    parameters = [each for each in model.parameters() if each.requires_grad]
+    trained = [model.get_decoder(), model.get_output_embeddings()] if is_wrapped(model.config) else [model]
+    parameters = [each for each in torch.nn.ModuleList(trained).parameters() if each.requires_grad]
     return torch.cat(
         [each.flatten() for each in torch.autograd.grad(value, parameters, materialize_grads=True)]
     )

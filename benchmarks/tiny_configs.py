@@ -45,6 +45,7 @@ _HYBRID = {"layer_types": ["linear_attention", "full_attention"] * 2}
 OWN: dict[str, dict[str, Any]] = {
     "qwen2": {"layer_types": ["sliding_attention", "full_attention"] * 2},
     "gemma2": {"attn_logit_softcapping": 0.5},
+    "gemma3": {"vision_config": {"hidden_size": 24, "intermediate_size": 8, "num_hidden_layers": 1}},
     "lfm2": {"layer_types": ["conv", "full_attention"] * 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "mamba2": {"num_heads": 8},
@@ -60,6 +61,8 @@ OWN: dict[str, dict[str, Any]] = {
 def tiny_config(model_type: str) -> Any:
     default = CONFIG_MAPPING[model_type]()
     settings = _shrunk(default) | OWN.get(model_type, {})
+    if model_type == "gemma3":  # It has no cap by default, and is refused with one.
+        settings["text_config"]["final_logit_softcapping"] = None
     return type(default)(**settings)
 
 

@@ -81,6 +81,12 @@ def test_what_is_no_causal_model_is_refused_by_name(tmp_path, model_type, words)
         validated(tmp_path)
 
 
+def test_a_wrapper_that_disagrees_with_its_text_model_is_refused(tmp_path):
+    AutoConfig.for_model("gemma3", text_config={"final_logit_softcapping": 30.0}).save_pretrained(tmp_path)
+    with pytest.raises(SpecError, match="its text model caps the logits and its wrapper does not"):
+        validated(tmp_path)
+
+
 def test_images_are_refused_where_the_model_could_see_them(tmp_path, model):
     wrapped = tiny_model.save_wrapped(tmp_path)
     for value in (["cat.PNG"], {"path": "https://example.org/1", "bytes": None}, "data:image/png;base64,AA"):

@@ -103,6 +103,8 @@ def why_untrainable(config: Any) -> str | None:
     text = config.get_text_config()
     if reason := REFUSED.get(config.model_type):
         return reason
+    if config.model_type == "gemma3" and text.final_logit_softcapping:
+        return "with final_logit_softcapping set, its text model caps the logits and its wrapper does not"
     if config.is_encoder_decoder:
         return "it has an encoder, and only a causal language model can be trained"
     if text.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
