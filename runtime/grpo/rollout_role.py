@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def with_atropos_apis(rest: ASGIApp, apis: Mapping[str, FastAPI]) -> ASGIApp:
     """Returns an app that serves each of `apis` under `/atropos/KEY`, and passes other paths to `rest`."""
     for api in apis.values():
-        api.add_middleware(BodyLimit, limit=ATROPOS_BODY_BYTES)
+        api.add_middleware(BodyLimit, limit=lambda: ATROPOS_BODY_BYTES)
         api.add_exception_handler(sqlite3.DatabaseError, server.ledger_failed)
     mounts = {key: Mount(f"{PREFIX}/{key}", api) for key, api in apis.items()}
 

@@ -124,10 +124,10 @@ def test_rows_hold_each_sample_once_and_their_padding_counts_towards_the_limit(p
         and len(set(map(len, shares))) == 1
     )
     for batch in batches:
-        rows, places = pack(batch, plain.CPU).as_rows()
+        rows, places = (packed := pack(batch, plain.CPU)).as_rows()
         assert rows.numel() <= 30
         read = [token for each in batch for token in (each.prompt_ids[-1], *each.token_ids[:-1])]
-        assert rows.flatten()[places].tolist() == read
+        assert packed.input_ids[rows].flatten()[places].tolist() == read
 
 
 @pytest.mark.slow

@@ -38,8 +38,10 @@ def shares_of(
     return [Share(list(own), lacking) for own in zip(*map(divided, mini_batches(groups, spec)), strict=True)]
 
 
-def episode_of(prompt_ids: list[int], completion: Completion, advantage: float = 0) -> Episode:
-    """Make an episode whose weight in the loss is 0. `mini_batches` sets the real weight."""
+def episode_of(
+    prompt_ids: list[int], completion: Completion, advantage: float = 0, first: Completion | None = None
+) -> Episode:
+    """Make an episode whose weight in the loss is 0. The `first` completion of its group has the prompt's routing."""
     return Episode(
         prompt_ids,
         completion.token_ids,
@@ -50,6 +52,8 @@ def episode_of(prompt_ids: list[int], completion: Completion, advantage: float =
         completion.observed,
         completion.reference_logprobs,
         completion.oldest.step,
+        completion.routing,
+        (first or completion).prompt_routing,
     )
 
 
@@ -64,9 +68,8 @@ def mini_batches(groups: Sequence[Group], spec: RunSpec) -> list[list[Episode]]:
     for index, group in enumerate(groups):
         for sample, advantage in zip(group.samples, by_group[index], strict=True):
             masked = algorithm.mask_truncated and sample.finish_reason == "length"
-            parts[index % count].append(
-                (episode_of(group.prompt_ids, sample, advantage), 0 if masked else sample.written)
-            )
+            episode = episode_of(group.prompt_ids, sample, advantage, group.samples[0])
+            parts[index % count].append((episode, 0 if masked else sample.written))
     all_tokens = sum(tokens for part in parts for _, tokens in part)
 
     def weighted(part: list[tuple[Episode, int]]) -> list[Episode]:

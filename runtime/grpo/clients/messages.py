@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from grpo.clients.packed import packed
+from grpo.clients.packed import Bytes, packed
 from grpo.spec import RunSpec
 from grpo.spec.mix import BEGINNING, Start
 from grpo.spec.plan import Role
@@ -77,6 +77,10 @@ class Completion(Message):
     reference_logprobs: Logprobs | None = None
     advantages: Many[Score] | None = None
     """Per-token advantages, which replace the advantage that would be computed from the reward."""
+    routing: Bytes | None = None
+    """The experts that the sampler chose, with a row for the position before each of `token_ids`."""
+    prompt_routing: Bytes | None = None
+    """The rows for the positions before those. Only the first of a group's completions has them."""
 
     @property
     def written(self) -> int:
@@ -181,6 +185,8 @@ class Inputs(Message):
     """The commit of each model and dataset from the hub."""
     chat_templates: dict[Label, str] = Field({}, max_length=32)
     """The chat template of each environment that has its own, to be saved with the model."""
+    routing_bytes: Count = 0
+    """The size of one token's routing, or 0 if the run replays none."""
 
     def why_untrainable(self, group: Group) -> str | None:
         """Returns why the model cannot be trained on this group, or None if it can."""
@@ -190,6 +196,10 @@ class Inputs(Message):
             return f"a sequence has {longest} tokens, and spec.inference.maxModelLen is {self.max_model_len}"
         if highest >= self.vocabulary:
             return f"the token {highest} is not among the model's {self.vocabulary}"
+        for each in group.samples if self.routing_bytes else ():
+            rows = ((each.routing, len(each.token_ids)), (each.prompt_routing, len(group.prompt_ids) - 1))
+            if any(own is not None and len(own) != count * self.routing_bytes for own, count in rows):
+                return f"a sample's routing does not have {self.routing_bytes} bytes for each token"
         return None
 
 

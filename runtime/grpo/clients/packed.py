@@ -3,10 +3,10 @@
 import base64
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import PlainSerializer, WrapValidator
+from pydantic import BeforeValidator, PlainSerializer, WrapValidator
 
 
 def packed(code: str, low: float, high: float) -> tuple[WrapValidator, PlainSerializer]:
@@ -24,3 +24,13 @@ def packed(code: str, low: float, high: float) -> tuple[WrapValidator, PlainSeri
         return base64.b64encode(struct.pack(f"{len(numbers)}{code}", *numbers)).decode()
 
     return WrapValidator(read), PlainSerializer(write, when_used="json")
+
+
+Bytes = Annotated[
+    bytes,
+    BeforeValidator(
+        lambda value: base64.b64decode(value, validate=True) if isinstance(value, str) else value
+    ),
+    PlainSerializer(lambda value: base64.b64encode(value).decode(), when_used="json"),
+]
+"""Bytes, which are base64 in JSON."""

@@ -1,16 +1,20 @@
 """How env workers sample from a replica, and how the trainer controls one. The routes are vLLM's."""
 
 import contextlib
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from grpo.clients.messages import Completion, Version
+from grpo.clients.packed import Bytes
 from grpo.plumbing.connection import Connection, Unreachable
+from grpo.plumbing.errors import FatalError
 from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
 
 GENERATE = "/inference/v1/generate"
@@ -31,6 +35,8 @@ class Generation:
     temperature: float
     seed: int
     stop: Sequence[str] = ()
+    routing_from: int | None = None
+    """The first position of the prompt whose experts are wanted. With None, no routing is wanted."""
 
 
 class Logprob(TypedDict):
@@ -53,6 +59,8 @@ class Choice(BaseModel):
     logprobs: Logprobs
     finish_reason: Literal["stop", "length", "abort"]
     weight_versions: list[Span] | None
+    routed_experts: Bytes | None = None
+    """A NumPy file with a row for each position from `routed_experts_prompt_start` on, but for the last."""
 
 
 class Choices(BaseModel):
@@ -75,6 +83,9 @@ def generate(
         "top_k": 0,
         "logprobs": 0,
         "detokenize": bool(request.stop),
+        "routed_experts_prompt_start": len(request.prompt_ids) - 1
+        if request.routing_from is None
+        else request.routing_from,
         **({"stop": request.stop, "skip_special_tokens": False} if request.stop else {}),
     }
     body = {"token_ids": request.prompt_ids, "sampling_params": sampling, "model": adapter and str(adapter)}
@@ -91,9 +102,26 @@ def generate(
                 finish_reason=choice.finish_reason,
                 oldest=adapter or Version.parse(choice.weight_versions[0].version),
                 newest=adapter or Version.parse(choice.weight_versions[-1].version),
+                **_routing(replica, request, choice),
             )
         )
     return completions
+
+
+def _routing(replica: Connection, request: Generation, choice: Choice) -> dict[str, Any]:
+    if request.routing_from is None:
+        return {}
+    rows = np.load(io.BytesIO(choice.routed_experts)) if choice.routed_experts else np.empty(0)
+    before = len(request.prompt_ids) - 1 - request.routing_from
+    if len(rows) != (wanted := before + len(choice.token_ids)):
+        raise FatalError(
+            f"{replica.name} gave the experts of {len(rows)} tokens, and not of {wanted}; "
+            "to train without them, set spec.algorithm.replayRouting: false"
+        )
+    return {
+        "routing": rows[before:].tobytes(),
+        "prompt_routing": None if choice.index else rows[:before].tobytes(),
+    }
 
 
 class ReplicaControl:

@@ -37,9 +37,9 @@ class ScorerClient:
         self._connect = functools.lru_cache(1)(lambda url: Connection("the scorer", url, token))
 
     def reference(self, prompt_ids: list[int], completions: Sequence[Completion]) -> list[list[float]]:
-        return self._call(
-            "/reference", ReferenceRequest(prompt_ids=prompt_ids, completions=list(completions))
-        )
+        # The reference is another model than the sampler's, and chooses its own experts.
+        bare = [each.model_copy(update={"routing": None, "prompt_routing": None}) for each in completions]
+        return self._call("/reference", ReferenceRequest(prompt_ids=prompt_ids, completions=bare))
 
     def add_missing_references(self, groups: Sequence[Group]) -> None:
         """Fills in the reference logprobs of groups from Atropos, which have not been through an env worker."""

@@ -146,7 +146,10 @@ class GroupBuilder:
             raise Fault(f"gave a prompt that cannot be used: {error}") from None
         if len(prompt_ids) + max_tokens > workload.inputs.max_model_len:
             raise Fault(f"gave a prompt of {len(prompt_ids)} tokens; raise spec.inference.maxModelLen")
-        request = Generation(prompt_ids, self._size, max_tokens, temperature, self._seed, own.stop or ())
+        routing_from = 0 if self._training and workload.inputs.routing_bytes else None
+        request = Generation(
+            prompt_ids, self._size, max_tokens, temperature, self._seed, own.stop or (), routing_from
+        )
         conversation = Conversation(
             request,
             self._generate,

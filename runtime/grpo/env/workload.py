@@ -22,6 +22,7 @@ from grpo.env.user_code import packages
 from grpo.env.user_code.code import Code
 from grpo.env.user_code.lookup import examine, find_code, find_script, require_columns
 from grpo.env.user_code.sandbox import Sandbox
+from grpo.models.experts import Experts, replayed
 from grpo.models.families import PACKED_TYPES, has_vision_tower, served_from_own_folder, slides_in_every_layer
 from grpo.models.pretrained import locate_model, pinned, require_weights
 from grpo.models.tokenizer import load_tokenizer, trainable_config
@@ -97,6 +98,7 @@ class Workload:
             self.notes.append(
                 f"Models of type {kind} train by the slower plain path, on which no prompt is shared"
             )
+        self._check_experts()
         max_model_len = self._max_model_len()
         if plan(self.spec).engine == "vllm":
             self._check_extra_args(max_model_len)
@@ -111,7 +113,22 @@ class Workload:
             chat_templates={
                 each.spec.name: each.chat.source for each in self.environments if each.chat.source
             },
+            routing_bytes=experts.bytes_per_token if (experts := replayed(self.spec, self.config)) else 0,
         )
+
+    def _check_experts(self) -> None:
+        spec, lora, kind = self.spec, self.spec.training.lora, self.config.get_text_config().model_type
+        if not Experts.of(self.config):
+            if lora and lora.experts:
+                raise SpecError(f"spec.training.lora.experts: {spec.model.name} is no mixture of experts")
+        elif not spec.evaluate_only:
+            if lora and not lora.experts:
+                self.notes.append("The experts stay as they are, unless spec.training.lora.experts is true")
+            if spec.algorithm.replay_routing and not replayed(spec, self.config):
+                self.warnings.append(
+                    f"the sampler's routing cannot be replayed in models of type {kind}, so the trainer chooses the "
+                    "experts anew; spec.algorithm.replayRouting: false says that you accept this"
+                )
 
     def _read_data(self, spec: Environment, field: str) -> Tables:
         common = (spec.prompt_template, self.files, self.revisions, self._scratch / "rows", self._progress)

@@ -35,7 +35,9 @@ def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> No
     if settings.spec.weight_sync.restart:
         return _run_server("the transformers engine", transformers_engine.start, settings, rollout, heartbeat)
     model, _ = _wait_for_model(settings, rollout)
-    engine = transformers_engine.Engine(model, settings.plan.dtype, on_gpu=settings.plan.trainer_gpus > 0)
+    engine = transformers_engine.Engine(
+        model, settings.plan.dtype, settings.plan.trainer_gpus > 0, settings.spec
+    )
     listener = settings.listen(Role.INFERENCE)
     serve_in_background(transformers_engine.create_app(engine), listener)
     _announce(settings.url(listener.getsockname()[1]), heartbeat)

@@ -1,7 +1,7 @@
 """Samples many groups as one batch from a transformers model."""
 
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 
 from grpo.clients.replica import Generation
 from grpo.models.families import PACKED_TYPES
+from grpo.models.forward.routing import Routers
 
 GREEDY = 1e-6
 """This is used in place of a temperature of 0."""
@@ -25,17 +26,26 @@ class SampledSequence:
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     stopped: bool = False
+    routing: list[torch.Tensor] = field(default_factory=list)
+    """The experts of the prompt, and then those of each token that has been read."""
 
     @property
     def finished(self) -> bool:
         return self.stopped or len(self.token_ids) >= self.request.max_tokens
 
 
-class _Cached:
-    """Reads each prompt once, repeats its cache for the samples of its group, and then reads one token at a time."""
+class _Reader:
+    def __init__(self, model: Any, routers: Routers | None) -> None:
+        self._model, self._routers = model, routers
+        self.routing: list[torch.Tensor] = []
+        """For each row of the last call, the experts of its new tokens. It is empty without routers."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
+    def _routing(self, rows: int) -> Iterable[torch.Tensor]:
+        return self._routers.own().cpu().unflatten(0, (rows, -1)) if self._routers else ()
+
+
+class _Cached(_Reader):
+    """Reads each prompt once, repeats its cache for the samples of its group, and then reads one token at a time."""
 
     def first_logits(self, prompts: list[list[int]]) -> torch.Tensor:
         width = max(map(len, prompts))
@@ -50,6 +60,7 @@ class _Cached:
             logits_to_keep=1,
         )
         self._cache = output.past_key_values
+        self.routing = [row[-len(own) :] for row, own in zip(self._routing(len(ids)), prompts, strict=False)]
         logits: torch.Tensor = output.logits[:, -1]
         return logits
 
@@ -63,29 +74,30 @@ class _Cached:
         output = self._model(
             ids, attention_mask=self._mask, position_ids=positions, past_key_values=self._cache
         )
+        self.routing = list(self._routing(len(ids)))
         logits: torch.Tensor = output.logits[:, -1]
         return logits
 
 
-class _Uncached:
+class _Uncached(_Reader):
     """Reads each whole sequence again for every token. That is slow, but right for any causal model."""
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
 
     def first_logits(self, prompts: list[list[int]]) -> torch.Tensor:
         width, found = max(map(len, prompts)), []
-        step = max(UNCACHED_TOKENS // width, 1)
+        step, self.routing = max(UNCACHED_TOKENS // width, 1), []
         for some in (prompts[start : start + step] for start in range(0, len(prompts), step)):
             ids = torch.tensor(
                 [each + each[-1:] * (width - len(each)) for each in some], device=self._model.device
             )
             logits = self._model(input_ids=ids, use_cache=False).logits
             found.append(logits[range(len(some)), [len(each) - 1 for each in some]])
+            self.routing += [row[: len(own)] for row, own in zip(self._routing(len(ids)), some, strict=False)]
         return torch.cat(found)
 
     def next_logits(self, sequences: list[SampledSequence], rows: torch.Tensor) -> torch.Tensor:
-        return self.first_logits([each.request.prompt_ids + each.token_ids for each in sequences])
+        logits = self.first_logits([each.request.prompt_ids + each.token_ids for each in sequences])
+        self.routing = [row[-1:].clone() for row in self.routing]
+        return logits
 
 
 def can_use_cache(model: Any) -> bool:
@@ -120,16 +132,20 @@ def sample(
     stop_ids: Collection[int],
     decode: Callable[[list[int]], str] = str,
     cached: bool = True,
+    routers: Routers | None = None,
 ) -> list[list[SampledSequence]]:
     """Sample a group of completions for each request. `decode` is needed only for stop strings."""
     groups = [
         [SampledSequence(each, random.Random(each.seed + index)) for index in range(each.size)]
         for each in requests
     ]
-    reader = _Cached(model) if cached else _Uncached(model)
+    reader = _Cached(model, routers) if cached else _Uncached(model, routers)
     rows = torch.tensor([row for row, group in enumerate(groups) for _ in group], device=model.device)
     logits = reader.first_logits([each.prompt_ids for each in requests])[rows]
     active = [sequence for group in groups for sequence in group]
+    for group, routing in zip(groups, reader.routing, strict=False):
+        for sequence in group:
+            sequence.routing.append(routing)
 
     while True:
         _sample_next_token(active, logits, stop_ids)
@@ -143,6 +159,8 @@ def sample(
             return groups
         active = [active[index] for index in going]
         logits = reader.next_logits(active, rows[going])
+        for sequence, routing in zip(active, reader.routing, strict=False):
+            sequence.routing.append(routing)
         rows = torch.arange(len(active), device=model.device)
 
 

@@ -1,6 +1,7 @@
 """Implements the routes of vLLM that a run uses with transformers, for machines without a GPU."""
 
 import asyncio
+import io
 import itertools
 import os
 import queue
@@ -11,6 +12,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Annotated, Any, NamedTuple, NoReturn
 
+import numpy as np
 import torch
 from fastapi import Body, FastAPI, HTTPException
 from pydantic import BaseModel
@@ -22,10 +24,13 @@ from grpo.inference.gate import Gate
 from grpo.inference.sampler import SampledSequence, can_use_cache, sample
 from grpo.inference.server import Server
 from grpo.models import text_model
+from grpo.models.experts import replayed
+from grpo.models.forward.routing import Routers
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing.serving import new_app, serve_in_background
 from grpo.plumbing.settings import BACKLOG, Settings, bind, read_settings
 from grpo.plumbing.telemetry import identify
+from grpo.spec import RunSpec
 from grpo.spec.plan import Role
 from grpo.sync import lora, proof
 from grpo.sync.gloo import GlooReceiver
@@ -46,6 +51,7 @@ class SamplingParams(BaseModel):
     temperature: float
     seed: int
     stop: list[str] = []
+    routed_experts_prompt_start: int = 0
 
 
 class Job(NamedTuple):
@@ -55,13 +61,15 @@ class Job(NamedTuple):
 
 
 class Engine(WorkerExtension, GlooReceiver):
-    def __init__(self, source: Pretrained, dtype: str, on_gpu: bool) -> None:
+    def __init__(self, source: Pretrained, dtype: str, on_gpu: bool, spec: RunSpec | None = None) -> None:
         # cuDNN's attention is off, because it builds a plan for each new shape, and the shape changes with every
         # token.
         torch.backends.cuda.enable_cudnn_sdp(False)
         self._model = text_model.load(source, dtype)
         self._model.to("cuda" if on_gpu else "cpu").requires_grad_(False)
         self._cached = can_use_cache(self._model)
+        experts = spec and replayed(spec, self._model.config)
+        self._routers = Routers(self._model, experts) if experts else None
         self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(source.name, revision=source.revision)
         configured = self._model.generation_config.eos_token_id
         self._stop_ids = {
@@ -118,6 +126,7 @@ class Engine(WorkerExtension, GlooReceiver):
                 self._stop_ids,
                 self._tokenizer.decode,
                 self._cached,
+                self._routers,
             )
         for job, sequences in zip(jobs, groups, strict=True):
             job.result.set_result(Choices(choices=[self._choice(*each) for each in enumerate(sequences)]))
@@ -135,12 +144,17 @@ class Engine(WorkerExtension, GlooReceiver):
         return batch
 
     def _choice(self, index: int, sequence: SampledSequence) -> Choice:
+        file = io.BytesIO()
+        if self._routers:
+            routing = torch.cat(sequence.routing)[sequence.request.routing_from :]
+            np.save(file, routing.numpy().astype(self._routers.experts.dtype))
         return Choice(
             index=index,
             token_ids=sequence.token_ids,
             logprobs=Logprobs(content=[Logprob(logprob=each) for each in sequence.logprobs]),
             finish_reason="stop" if sequence.stopped else "length",
             weight_versions=[Span(version=self.version)],
+            routed_experts=file.getvalue() or None,
         )
 
 
@@ -158,7 +172,15 @@ def create_app(engine: Engine) -> FastAPI:
         if model and model not in engine.adapters:
             raise HTTPException(404, f"there is no adapter {model}")
         given = sampling_params
-        request = Generation(token_ids, given.n, given.max_tokens, given.temperature, given.seed, given.stop)
+        request = Generation(
+            token_ids,
+            given.n,
+            given.max_tokens,
+            given.temperature,
+            given.seed,
+            given.stop,
+            given.routed_experts_prompt_start,
+        )
         return await asyncio.wrap_future(engine.submit(request, model))
 
     @app.post("/v1/load_lora_adapter")
@@ -197,7 +219,9 @@ def start(
 def _serve(name: str, revision: str, host: str, port: str, version: str) -> NoReturn:
     settings = read_settings()
     identify(settings.run.metadata.name, Role.INFERENCE)
-    engine = Engine(Pretrained(name, revision or None), settings.plan.dtype, settings.plan.trainer_gpus > 0)
+    engine = Engine(
+        Pretrained(name, revision or None), settings.plan.dtype, settings.plan.trainer_gpus > 0, settings.spec
+    )
     if version:
         engine.grpo_reload(version)
     listener = bind(host, int(port))

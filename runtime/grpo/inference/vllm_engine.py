@@ -12,6 +12,7 @@ import torch  # This is imported early, while the role is still waiting for the 
 
 from grpo.clients.weight_files import folder_of
 from grpo.inference.server import Server
+from grpo.models.experts import replayed
 from grpo.models.families import served_from_own_folder, slides_in_every_layer
 from grpo.models.memory import BLOCK_TOKENS, TRANSFER_BYTES, cache_bytes, sequences_in_flight
 from grpo.models.pretrained import Pretrained, read_config
@@ -145,6 +146,9 @@ def start(
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"
     chosen |= flags(settings, model, max_model_len)
+    if replayed(settings.spec, config):
+        # A token that the bundling scheduler held back would lose its experts.
+        chosen |= {"--enable-return-routed-experts": True, "--scheduler-cls": None}
     beside_trainer = settings.plan.shares_gpu or Variable.CROWDED in os.environ
     if settings.spec.inference.gpu_memory_utilization is None:
         if beside_trainer:

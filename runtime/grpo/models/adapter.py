@@ -1,5 +1,6 @@
 """Adds a trainable LoRA adapter to a frozen model, through peft."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,9 @@ from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
+from grpo.models.forward import adapted_experts
 from grpo.models.loading import replace
+from grpo.models.tensor_names import EXPERT_LAYERS, adapted_by
 from grpo.spec import SpecError
 from grpo.spec.training import Lora
 
@@ -25,21 +28,39 @@ class Adapter:
             for name, module in model.named_modules()
             if isinstance(module, torch.nn.Linear) and module is not head
         }
+        adaptable = any(
+            name.endswith(".experts") and adapted_experts.is_adaptable(module)
+            for name, module in model.named_modules()
+        )
         if unknown := set(settings.target_modules or ()) - linear:
             raise SpecError(
                 f"spec.training.lora.targetModules: the model's layers have no linear module {min(unknown)}; "
                 f"they have {', '.join(sorted(linear))}"
+                + ("; to adapt the experts, set spec.training.lora.experts: true" if adaptable else "")
+            )
+        if settings.experts and not adaptable:
+            raise SpecError(
+                f"spec.training.lora.experts: models of type {model.config.model_type} have none that can be adapted"
             )
         torch.manual_seed(seed)
         targets = settings.target_modules or sorted(linear)
         config = LoraConfig(
-            r=settings.rank, lora_alpha=settings.alpha, target_modules=targets, task_type="CAUSAL_LM"
+            r=settings.rank,
+            lora_alpha=settings.alpha,
+            target_modules=targets,
+            target_parameters=[each[1:] for each in EXPERT_LAYERS.values()] if settings.experts else None,
+            task_type="CAUSAL_LM",
         )
         with _off_meta(model):
             get_peft_model(model, config)
         self.layers: dict[str, Any] = {
             name: module for name, module in model.named_modules() if isinstance(module, LoraLayer)
         }
+        self.layer_of = {adapted_by(name): name for name in self.layers}
+        """For each of the model's tensors that is adapted, the layer that does it."""
+        for name, layer in self.layers.items():
+            if name.endswith(".experts"):
+                layer.forward = functools.partial(adapted_experts.forward, layer, NAME)
 
     def parts(self, name: str) -> tuple[Tensor, Tensor, float]:
         """Return a layer's matrices A and B, and the factor that their product is scaled by."""

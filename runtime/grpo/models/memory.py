@@ -62,7 +62,7 @@ def state_bytes(shape: Shape, training: Training) -> int:
 
 
 def _trained(shape: Shape, training: Training) -> int:
-    return shape.adapter_parameters(training.lora.rank) if training.lora else shape.parameters
+    return shape.adapter_parameters(lora.rank, lora.experts) if (lora := training.lora) else shape.parameters
 
 
 def trainer_parts(shape: Shape, spec: RunSpec, max_model_len: int) -> dict[str, float]:

@@ -20,6 +20,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from grpo.models.experts import Experts
+
 
 class Episode(NamedTuple):
     """One sample, with everything that the loss needs to know about it."""
@@ -34,6 +36,9 @@ class Episode(NamedTuple):
     observed: Sequence[tuple[int, int]] = ()
     reference_logprobs: list[float] | None = None
     version: int = -1
+    routing: bytes | None = None
+    prompt_routing: bytes | None = None
+    """These two are the sampler's experts for the episode's own part, and for its prefix."""
 
     @property
     def length(self) -> int:
@@ -79,9 +84,11 @@ class Pack:
     reference_logprobs: torch.Tensor | None
     trainer_logprobs: torch.Tensor | None = None
     """The trainer's logprobs from before the batch's first update. They are set only if it has several updates."""
+    routing: torch.Tensor | None = None
+    """The sampler's experts for every position of the pack, by layer. They are -1 if the sampler did not say."""
 
     def as_rows(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return each whole episode as a row of token ids, and the places of `trained` in the flattened rows.
+        """Return each whole episode as a row of positions, and the places of `trained` in the flattened rows.
 
         A row is padded on the right, where a causal model needs no mask to ignore it.
         """
@@ -91,7 +98,7 @@ class Pack:
         )
         columns = torch.arange(self.segments.longest, device=keys.device)
         places = torch.minimum(starts[:-1, None] + columns, starts[1:, None] - 1)
-        return self.input_ids[keys[places]], self.sequences * len(columns) + self.position_ids[self.trained]
+        return keys[places], self.sequences * len(columns) + self.position_ids[self.trained]
 
     def sequence_sums(self, values: torch.Tensor) -> torch.Tensor:
         """Give each token the sum of `values` over its episode."""
@@ -173,7 +180,8 @@ def _cut_into_rows(episodes: list[Episode], max_tokens: int) -> Iterator[list[Ep
         yield batch
 
 
-def pack(episodes: list[Episode], device: torch.device) -> Pack:
+def pack(episodes: list[Episode], device: torch.device, experts: Experts | None = None) -> Pack:
+    """Lay out the episodes. With `experts`, the pack has their routing."""
     groups = [
         (prompt, list(group)) for prompt, group in itertools.groupby(episodes, lambda each: each.prompt_ids)
     ]
@@ -217,6 +225,14 @@ def pack(episodes: list[Episode], device: torch.device) -> Pack:
             np.concatenate([np.broadcast_to(np.asarray(each, dtype), len(own)) for each, own in pairs]), dtype
         )
 
+    routing = None
+    if experts:
+        parts = [(group[0].prompt_routing, len(prompt) - 1) for prompt, group in groups]
+        parts += [(each.routing, len(each.token_ids)) for each in episodes]
+        unknown = np.full((1, experts.layers, experts.chosen), -1, np.int16)
+        rows = [experts.decoded(own) if own else unknown.repeat(count, 0) for own, count in parts]
+        routing = tensor(np.concatenate(rows), np.int32)
+
     references = [each.reference_logprobs for each in episodes]
     return Pack(
         input_ids=tensor(tokens, np.int64),
@@ -238,4 +254,5 @@ def pack(episodes: list[Episode], device: torch.device) -> Pack:
         versions=by_token((each.version for each in episodes), np.int32),
         sequences=by_token(range(len(episodes)), np.int64),
         reference_logprobs=by_token(references) if all(references) else None,
+        routing=routing,
     )

@@ -10,8 +10,10 @@ import torch._functorch.config
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from grpo.models.experts import Experts
 from grpo.models.families import PACKED_TYPES
 from grpo.models.forward import attention, checks, head, linear_attention
+from grpo.models.forward.routing import Routers
 from grpo.models.loading import Loader
 from grpo.models.packing import Pack, pack
 from grpo.models.pretrained import Pretrained
@@ -60,6 +62,7 @@ class Policy:
         """It is None if only the model itself can compute its logits."""
         self.packed = False
         """Whether the model takes samples end to end. Otherwise each sample is a row of its own forward pass."""
+        self._routers: Routers | None = None
         if ranks.sharded:
             for module in (*self._layers, self._root):
                 ranks.shard(module, dtype)
@@ -71,6 +74,17 @@ class Policy:
         """Load a model that is never trained, such as the KL term's reference."""
         loader = Loader(source, dtype, ranks)
         return cls(loader.model.requires_grad_(False), ranks, dtype, loader.read)
+
+    def replay_routing(self, experts: Experts) -> None:
+        """From now on, send a pack's tokens through the experts that it names."""
+        self._routers = Routers(self.model, experts)
+
+    def routing_differences(self, batch: Pack) -> tuple[Tensor, Tensor]:
+        """After `logprobs`, tell for each trained token and router whether it was replayed, and against its choice."""
+        if self._routers is None or batch.routing is None:
+            return batch.trained[:0], batch.trained[:0]
+        places = batch.trained if self.packed else batch.as_rows()[1]
+        return self._routers.differences(batch.routing[batch.trained], places)
 
     def compile(self) -> None:
         """Compile the model layer by layer, so that one compilation serves all the layers."""
@@ -104,9 +118,13 @@ class Policy:
     def _logprobs(self, batch: Pack) -> Tensor:
         if self.packed:
             inputs = {"position_ids": batch.position_ids[None], "segments": batch.segments}
-            ids, trained = batch.input_ids[None], batch.trained
+            ids, trained, routing = batch.input_ids[None], batch.trained, batch.routing
         else:
-            inputs, (ids, trained) = {}, batch.as_rows()
+            inputs, (places, trained) = {}, batch.as_rows()
+            ids = batch.input_ids[places]
+            routing = None if batch.routing is None else batch.routing[places.flatten()]
+        if self._routers:
+            self._routers.replay(routing)
         rest = (batch.targets, batch.temperatures)
         if self._head is None:
             logits = self.model(input_ids=ids, use_cache=False).logits.flatten(0, 1).index_select(0, trained)
@@ -125,7 +143,8 @@ class Policy:
         batch = pack(checks.episodes_for(config.vocab_size), self._ranks.device)
         try:
             expected, own = self.frozen_logprobs(batch), head.Head.of(config)
-            own_logits = functools.partial(self.model, input_ids=batch.as_rows()[0], use_cache=False)
+            rows = batch.input_ids[batch.as_rows()[0]]
+            own_logits = functools.partial(self.model, input_ids=rows, use_cache=False)
             if checks.has_head(self.model, own, lambda: self._without_gradient(lambda: own_logits().logits)):
                 self._head = own
             if not (reason := self._try_packing(batch, expected)):

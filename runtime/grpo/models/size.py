@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+from grpo.models.experts import Experts, largest_of
 from grpo.models.families import LLAMA, family_of
 from grpo.models.headers import Shapes, text_model_shapes
 from grpo.models.pretrained import Pretrained
@@ -34,6 +35,7 @@ class Shape:
     tied: bool
     """Whether the output head is the input embeddings."""
     mlp_matrices: int = LLAMA.mlp_matrices
+    experts: int = 0
     idle_experts: int = 0
     """The width of all the experts of a layer that a token does not pass. The others make up `intermediate`."""
     layers_without_keys: int = 0
@@ -48,23 +50,23 @@ class Shape:
 
     @classmethod
     def of(cls, config: Any) -> Self:
-        heads, hidden = _first_of(config, "num_attention_heads") or 1, config.hidden_size
-        head_size = _first_of(config, "head_dim") or hidden // heads
-        intermediate = _first_of(config, "intermediate_size") or 4 * hidden
-        experts = _first_of(config, "num_experts", "num_local_experts", "n_routed_experts")
-        width, chosen = _first_of(config, "moe_intermediate_size") or intermediate, 0
+        heads, hidden = largest_of(config, "num_attention_heads") or 1, config.hidden_size
+        head_size = largest_of(config, "head_dim") or hidden // heads
+        intermediate = largest_of(config, "intermediate_size") or 4 * hidden
+        _, experts, chosen = Experts.of(config) or (0, 0, 0)
+        width = largest_of(config, "moe_intermediate_size") or intermediate
         if experts:
-            chosen = _first_of(config, "num_experts_per_tok")
-            intermediate = chosen * width + _first_of(config, "shared_expert_intermediate_size")
+            intermediate = chosen * width + largest_of(config, "shared_expert_intermediate_size")
         return cls(
             layers=config.num_hidden_layers,
             hidden=hidden,
             intermediate=intermediate,
             queries=heads * head_size,
-            keys=(_first_of(config, "num_key_value_heads") or heads) * head_size,
+            keys=(largest_of(config, "num_key_value_heads") or heads) * head_size,
             vocabulary=config.vocab_size,
             tied=getattr(config, "tie_word_embeddings", False),
             mlp_matrices=family_of(config).mlp_matrices,
+            experts=experts,
             idle_experts=(experts - chosen) * width,
             layers_without_keys=sum(
                 kind in _WITHOUT_KEYS for kind in getattr(config, "layer_types", None) or ()
@@ -97,9 +99,11 @@ class Shape:
     def cache_bytes_per_token(self, dtype_bytes: int) -> int:
         return 2 * dtype_bytes * max(self.layers - self.layers_without_keys, 1) * self.keys
 
-    def adapter_parameters(self, rank: int) -> int:
+    def adapter_parameters(self, rank: int, with_experts: bool = False) -> int:
         attention = 4 * self.hidden + 2 * self.queries + 2 * self.keys
-        return self.layers * rank * (attention + self.mlp_matrices * (self.hidden + self.intermediate))
+        mlp = self.mlp_matrices * (self.hidden + self.intermediate)
+        experts = 2 * self.experts * self.hidden + 3 * (self.intermediate + self.idle_experts)
+        return self.layers * rank * (attention + mlp + with_experts * experts)
 
     def activations_per_token(self, gradient_checkpointing: bool) -> int:
         """Return how many numbers a forward pass keeps for each token until the backward pass."""
@@ -118,13 +122,3 @@ def _count(stored: Shapes, shape: Shape) -> Counted:
         if layer := re.match(r".*?\.\d+(?=\.)", name):
             layers[layer[0]] += size
     return Counted(sum(sizes.values()), max(layers.values(), default=0), max(sizes.values()))
-
-
-def _first_of(config: Any, *names: str) -> int:
-    """Return the first of these fields that the config has, or 0. Of a value for each layer, take the largest."""
-    layers = config.per_layer_config if getattr(config, "is_heterogeneous", False) else [config]
-    for name in names:
-        values = [getattr(layer, name, None) or 0 for layer in layers]
-        if largest := max(max(each) if isinstance(each, list) else each for each in values):
-            return int(largest)
-    return 0

@@ -1,7 +1,7 @@
 """Relates a model's tensors in transformers to those in an engine, which may fuse, pad and split them."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,6 +11,9 @@ from grpo.models.families import family_of
 
 PEFT_PREFIX = "base_model.model."
 """Every tensor name in peft's adapter files starts with this."""
+
+EXPERT_LAYERS = {".experts.base_layer": ".experts.gate_up_proj", ".experts": ".experts.down_proj"}
+"""peft wraps a layer's experts once for each of their two tensors, and names the updates after the wrappers."""
 
 VOCABULARY_MULTIPLE = 64
 """vLLM pads the vocabulary with zeros to a multiple of this."""
@@ -44,7 +47,30 @@ def aliases_of(model: torch.nn.Module) -> dict[str, str]:
 def with_adapter(weight: Tensor, a: Tensor, b: Tensor, scaling: float) -> Tensor:
     """Merge a LoRA update into a weight. The matrices are first rounded to its dtype, as they are for a sampler."""
     a, b = (each.to(weight.dtype).float() for each in (a, b))
-    return torch.addmm(weight.float(), b, a, alpha=scaling).to(weight.dtype)
+    if weight.dim() == 2:
+        return torch.addmm(weight.float(), b, a, alpha=scaling).to(weight.dtype)
+    a, b = by_expert(a, b, len(weight))
+    return torch.baddbmm(weight.float(), b, a, alpha=scaling).to(weight.dtype)
+
+
+def by_expert(a: Tensor, b: Tensor, experts: int) -> tuple[Tensor, Tensor]:
+    """Split the matrices A and B, in which peft keeps the updates of all of a layer's experts, by expert."""
+    return a.unflatten(0, (experts, -1)), b.unflatten(1, (-1, experts)).permute(2, 0, 1)
+
+
+def adapted_by(layer: str) -> str:
+    """Return the name of the tensor that a layer of a peft adapter updates."""
+    for ending, tensor in EXPERT_LAYERS.items():
+        if layer.endswith(ending):
+            return layer.removesuffix(ending) + tensor
+    return f"{layer}.weight"
+
+
+def peft_targets(names: Iterable[str]) -> tuple[list[str], list[str] | None]:
+    """Return the `target_modules` and the `target_parameters` of the adapter that has these tensors."""
+    adapted = {tuple(adapted_by(name.rsplit(".", 2)[0]).split(".")[-2:]) for name in names}
+    parameters = sorted(f"{module}.{leaf}" for module, leaf in adapted if leaf != "weight")
+    return sorted(module for module, leaf in adapted if leaf == "weight"), parameters or None
 
 
 def layer_of(name: str) -> str:

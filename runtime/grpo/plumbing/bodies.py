@@ -1,6 +1,7 @@
 """Limits the memory that request bodies can take up in a server."""
 
 import zlib
+from collections.abc import Callable
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -15,7 +16,7 @@ BODIES_AT_ONCE = 16
 class BodyLimit:
     """ASGI middleware that unpacks gzip, and limits a body's size both before and after unpacking."""
 
-    def __init__(self, app: ASGIApp, limit: int) -> None:
+    def __init__(self, app: ASGIApp, limit: Callable[[], int]) -> None:
         self._app, self._limit = app, limit
         self._held = 0
 
@@ -37,21 +38,21 @@ class BodyLimit:
         if encoding not in ("identity", "gzip"):
             raise HTTPException(415, "the content encoding must be gzip, if there is one")
         unpacker = zlib.decompressobj(wbits=31) if encoding == "gzip" else None
-        received, more = 0, True
+        received, more, limit = 0, True, self._limit()
         while more:
             if (message := await receive())["type"] == "http.disconnect":
                 return False
             chunk, more = message.get("body", b""), message.get("more_body", False)
             received += len(chunk)
             try:
-                chunk = unpacker.decompress(chunk, self._limit + 1 - len(body)) if unpacker else chunk
+                chunk = unpacker.decompress(chunk, limit + 1 - len(body)) if unpacker else chunk
             except zlib.error:
                 raise HTTPException(400, "the body is not gzip") from None
             body += chunk
             self._held += len(chunk)
-            if max(received, len(body)) > self._limit:
-                raise HTTPException(413, f"the body is over the limit of {self._limit:,} bytes")
-            if chunk and self._held > BODIES_AT_ONCE * self._limit:
+            if max(received, len(body)) > limit:
+                raise HTTPException(413, f"the body is over the limit of {limit:,} bytes")
+            if chunk and self._held > BODIES_AT_ONCE * limit:
                 raise HTTPException(503, "too many large requests at once; try again")
         if unpacker and not unpacker.eof:
             raise HTTPException(400, "the gzip body is cut short")

@@ -23,15 +23,16 @@ from grpo.spec.plan import Exit, Role, Variable
 log = logging.getLogger(__name__)
 
 
-def body_limit(spec: RunSpec) -> int:
+def body_limit(spec: RunSpec, inputs: m.Inputs | None = None) -> int:
     """Returns a limit on request bodies that fits the largest group that the run can make, with its prompt."""
     samples = max(spec.sampling.group_size, spec.evaluation.samples)
-    return 2**23 + 96 * samples * max(spec.longest_completion, spec.inference.max_model_len or 0)
+    routing = 4 * inputs.routing_bytes * samples * inputs.max_model_len // 3 if inputs else 0
+    return 2**23 + routing + 96 * samples * max(spec.longest_completion, spec.inference.max_model_len or 0)
 
 
 def create_app(coordinator: Coordinator, spec: RunSpec, token: str) -> FastAPI:
     app = new_app("Rollout API")
-    app.add_middleware(BodyLimit, limit=body_limit(spec))
+    app.add_middleware(BodyLimit, limit=lambda: body_limit(spec, coordinator.known_inputs))
     app.add_middleware(TokenGuard, token=token)
     app.post("/beats")(coordinator.beat)
     app.get("/roster")(coordinator.roster)

@@ -38,6 +38,8 @@ class Algorithm(Section):
     """The weight of a KL penalty against a frozen copy of `model`."""
     kl_correction: bool = True
     """If true, each token's KL estimate is weighted by its probability ratio, which makes the gradient unbiased."""
+    replay_routing: bool = True
+    """If true, the trainer sends each token of a mixture of experts through the experts that the sampler chose."""
 
 
 class Lora(Section):
@@ -48,6 +50,8 @@ class Lora(Section):
     target_modules: list[str] | None = Field(None, min_length=1, max_length=64)
     """The linear modules to adapt, by their last name, such as `q_proj`. If unset, all but the output head are
     adapted."""
+    experts: bool = False
+    """If true, each expert of a mixture of experts is adapted too, with an update of that rank."""
 
 
 class Training(Section):

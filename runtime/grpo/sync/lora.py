@@ -7,7 +7,7 @@ with, and no cached prefix can pass from one version to the next.
 import json
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from grpo.clients.messages import Version
 from grpo.clients.replica import ReplicaControl
-from grpo.models.tensor_names import PEFT_PREFIX, adapter_views
+from grpo.models.tensor_names import PEFT_PREFIX, adapted_by, adapter_views, peft_targets, with_adapter
 from grpo.sync.link import Link, LinkOptions
 from grpo.sync.transfer import Transfer
 
@@ -34,8 +34,9 @@ class LoraLink(Link):
         spec, version = self.options.spec, transfer.version
         assert spec.training.lora
         tensors = {PEFT_PREFIX + name: each for bucket in transfer.buckets() for name, each in bucket.items()}
-        rank, targets = spec.training.lora.rank, sorted({name.split(".")[-3] for name in tensors})
-        config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
+        rank, (modules, parameters) = spec.training.lora.rank, peft_targets(tensors)
+        config = {"peft_type": "LORA", "r": rank, "lora_alpha": rank}
+        config |= {"target_modules": modules, "target_parameters": parameters}
         content = save(tensors)
 
         def store(replica: ReplicaControl) -> str:
@@ -81,15 +82,19 @@ def read(folder: str, device: torch.device) -> dict[str, Tensor]:
 
 @contextmanager
 def applied(model: torch.nn.Module, adapter: dict[str, Tensor]) -> Iterator[None]:
-    def hook(name: str) -> Any:
-        a, b = adapter[f"{name}.lora_A.weight"], adapter[f"{name}.lora_B.weight"]
-        return model.get_submodule(name).register_forward_hook(
-            lambda _, inputs, output: output + inputs[0] @ a.T @ b.T
-        )
+    def apply(layer: str) -> None:
+        a, b = adapter[f"{layer}.lora_A.weight"], adapter[f"{layer}.lora_B.weight"]
+        weight = model.get_parameter(adapted_by(layer))
+        if weight.dim() == 2:
+            module = model.get_submodule(layer)
+            undo.enter_context(
+                module.register_forward_hook(lambda _, rows, output: output + rows[0] @ a.T @ b.T)
+            )
+        else:  # A layer's experts have no module of their own for each product, so their update is merged.
+            undo.callback(setattr, weight, "data", weight.data)
+            weight.data = with_adapter(weight, a, b, 1)
 
-    hooks = [hook(name) for name in {name.rsplit(".", 2)[0] for name in adapter}]
-    try:
+    with ExitStack() as undo:
+        for layer in {name.rsplit(".", 2)[0] for name in adapter}:
+            apply(layer)
         yield
-    finally:
-        for each in hooks:
-            each.remove()

@@ -1,6 +1,5 @@
 """Carries one sample through several turns. Its tokens only ever grow; none is decoded and encoded again."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -88,8 +87,10 @@ class Conversation:
                 request.prompt_ids + so_far.token_ids + bridge,
                 request.seed + turn * request.size + index,
             )
+            # The earlier turns keep the routing with which they were sampled.
+            routing_from = None if request.routing_from is None else len(prompt_ids) - len(bridge) - 1
             [more] = self.generate(
-                dataclasses.replace(request, prompt_ids=prompt_ids, size=1, max_tokens=room, seed=seed)
+                Generation(prompt_ids, 1, room, request.temperature, seed, request.stop, routing_from)
             )
             episode.completion = _joined(so_far, bridge, more)
             episode.turn = self.chat.read(opening, more.token_ids, self.tools)
@@ -107,4 +108,6 @@ def _joined(so_far: Completion, bridge: list[int], more: Completion) -> Completi
         finish_reason=more.finish_reason,
         oldest=min(so_far.oldest, more.oldest),
         newest=max(so_far.newest, more.newest),
+        routing=so_far.routing and so_far.routing + (more.prompt_routing or b"") + (more.routing or b""),
+        prompt_routing=so_far.prompt_routing,
     )

@@ -73,6 +73,10 @@ def _require_same_size(trained: Trained, shapes: Shapes, config: Any) -> None:
 
 def _require_same_lora(trained: Trained, shapes: Shapes, config: Any, lora: Lora) -> None:
     found = {match[2]: shape[0] for name, shape in shapes.items() if (match := _LORA_A.fullmatch(name))}
+    experts = found.keys() >= {"experts", "base_layer"}  # peft names the two updates of experts so.
+    found = {
+        name: rank for name, rank in found.items() if not (experts and name in ("experts", "base_layer"))
+    }
     if trained.kind == Kind.ADAPTER:
         settings = trained.adapter_config()
         unusual = [name for name in _UNUSUAL_LORA if settings.get(name)]
@@ -87,6 +91,8 @@ def _require_same_lora(trained: Trained, shapes: Shapes, config: Any, lora: Lora
     fused = FAMILIES[config.model_type].fused.values() if config.model_type in FAMILIES else ()
     all_of_them = found.keys() >= {part for parts in fused for part in parts}
     same_modules = set(lora.target_modules) == set(found) if lora.target_modules else all_of_them
+    same_modules &= experts == lora.experts
     if (rank := max(found.values())) != lora.rank or alpha != lora.alpha or not same_modules:
         needed = {"rank": rank, "alpha": alpha, "targetModules": sorted(found)}
+        needed |= {"experts": experts} if experts or lora.experts else {}
         raise trained.error(f"is another kind of adapter; set spec.training.lora to {json.dumps(needed)}")

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 from grpo.models.families import is_wrapped
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.tensor_names import PEFT_PREFIX
+from grpo.models.tensor_names import PEFT_PREFIX, peft_targets
 from grpo.models.trained.card import write_card
 from grpo.models.trained.kinds import ADAPTER_WEIGHTS
 from grpo.models.trained.model_files import write_weights
@@ -39,22 +39,24 @@ def save_adapter(folder: Path, tensors: Mapping[str, Tensor], origin: Origin) ->
     from peft import LoraConfig  # peft takes seconds to import.
 
     assert origin.lora
-    targets: list[str] | str = sorted({name.split(".")[-3] for name in tensors})
+    targets: list[str] | str
+    targets, parameters = peft_targets(tensors)
     if wrapper := _wrapper_of(origin):
         # The other towers may have modules of the same last names, so the pattern names the text model too.
         inside = re.escape(
             next(name for name, each in wrapper.model.named_modules() if each is wrapper.model.get_decoder())
         )
         targets = rf"{inside}\..*\.({'|'.join(targets)})"
-        parts = {name: name.rsplit(".", 2) for name in tensors}
+        modules = {name: re.split(r"\.base_layer|\.lora_[AB]", name)[0] for name in tensors}
         tensors = {
-            ".".join([wrapper.modules[module], *rest]): tensors[name]
-            for name, (module, *rest) in parts.items()
+            wrapper.modules[module] + name.removeprefix(module): tensors[name]
+            for name, module in modules.items()
         }
     LoraConfig(
         r=origin.lora.rank,
         lora_alpha=origin.lora.alpha,
         target_modules=targets,
+        target_parameters=parameters,
         task_type=None if wrapper else "CAUSAL_LM",
         base_model_name_or_path=origin.model,
         revision=origin.revision,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from grpo.models import text_model
 from grpo.models.pretrained import Pretrained
-from grpo.models.tensor_names import PEFT_PREFIX, Computed, with_adapter
+from grpo.models.tensor_names import PEFT_PREFIX, Computed, adapted_by, with_adapter
 from grpo.models.trained.kinds import Kind, Trained
 from grpo.outputs.checkpoint import first_fault
 
@@ -45,12 +45,12 @@ def merged(trained: Trained, base: Pretrained, dtype: torch.dtype) -> tuple[Any,
         raise trained.error("does not say what its adapter's alpha is; leave it in its run's output folder")
     adapter, scaling = adapter_tensors(trained), origin.lora.alpha / origin.lora.rank
     halves = {
-        f"{layer}.weight": (adapter[name], adapter[f"{layer}.lora_B.weight"])
+        adapted_by(layer): (adapter[name], adapter[f"{layer}.lora_B.weight"])
         for name in adapter
         if (layer := name.removesuffix(".lora_A.weight")) != name
     }
     for name, (a, b) in halves.items():
-        if name not in own or own[name].shape != (len(b), a.shape[1]):
+        if name not in own or own[name].shape[-2:] != (len(b), a.shape[1]):
             raise trained.error(f"is of another model than {base.name}: they differ in {name}")
 
     def tensor(name: str) -> Tensor:

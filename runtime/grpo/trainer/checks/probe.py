@@ -34,11 +34,12 @@ class Probe:
         self._rank_group, self._replicas = rank_group, replicas
         tokens = min(spec.sampling.max_tokens, MAX_TOKENS)
         prompt = list(range(min(PROMPT_TOKENS, max_model_len - tokens)))
-        self._request = Generation(prompt, 8, tokens, spec.sampling.temperature, seed=0)
+        routing_from = 0 if rank_group.learner.experts else None
+        self._request = Generation(prompt, 8, tokens, spec.sampling.temperature, 0, (), routing_from)
 
     def sample(self) -> dict[str, list[Episode]]:
         return {
-            name: [episode_of(self._request.prompt_ids, each) for each in completions]
+            name: [episode_of(self._request.prompt_ids, each, first=completions[0]) for each in completions]
             for name, completions in self._replicas.sample_each(self._request).items()
         }
 

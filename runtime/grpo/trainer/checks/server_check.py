@@ -83,6 +83,7 @@ def run(
     assert spec.check_sync
     # The temperature is 1 because a server may report its logprobs from before the temperature is applied.
     spec.sampling.temperature = 1
+    spec.algorithm.replay_routing = False  # A user's server need not report its experts.
     layout = dataclasses.replace(plan(spec), dtype="float32" if spec.model.dtype == "float32" else "bfloat16")
     rank_group = RankGroup(
         Learner(spec, layout, source, Ranks(torch.device("cuda" if torch.cuda.is_available() else "cpu")))

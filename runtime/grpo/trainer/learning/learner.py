@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from grpo.algorithms.episodes import Share, shares_of
 from grpo.algorithms.losses import loss_terms
 from grpo.clients.messages import Group
+from grpo.models.experts import replayed
 from grpo.models.loading import Loader
 from grpo.models.packing import Episode, Pack, pack
 from grpo.models.policy import Policy
@@ -31,7 +33,18 @@ from grpo.trainer.learning.weights import ExportedWeights
 if TYPE_CHECKING:
     from grpo.models.adapter import Adapter
 
-SUMS = ("loss", "tokens", "clipped", "kl", "gap", "gap_tokens", "fresh_gap", "fresh_tokens")
+SUMS = (
+    "loss",
+    "tokens",
+    "clipped",
+    "kl",
+    "gap",
+    "gap_tokens",
+    "fresh_gap",
+    "fresh_tokens",
+    "routed",
+    "rerouted",
+)
 
 
 class Learner:
@@ -62,6 +75,9 @@ class Learner:
             loader.read()
             self.optimizer = Optimizer(model, spec.training, dtype, ranks)
             self.policy = Policy(model, ranks, dtype)
+        self.experts = replayed(spec, model.config)
+        if self.experts:
+            self.policy.replay_routing(self.experts)
         self._reference = Policy.frozen(source, ranks, dtype) if self._own_reference and not lora else None
         compiled = on_gpu and dtype == torch.bfloat16
         if compiled:
@@ -102,7 +118,7 @@ class Learner:
         return _metrics(sums, norms, bool(algorithm.kl_coef)) | more
 
     def logprobs(self, episodes: list[Episode]) -> Tensor:
-        return self.policy.frozen_logprobs(pack(episodes, self.ranks.device)).cpu()
+        return self.policy.frozen_logprobs(self._pack(episodes)).cpu()
 
     def prepare_saving(self) -> None:
         if self.ranks.device.type == "cuda" and self.ranks.in_first_copy:
@@ -135,14 +151,17 @@ class Learner:
         if self._spec.weight_sync.sleep:
             self.optimizer.release_gradients()
 
+    def _pack(self, episodes: list[Episode]) -> Pack:
+        return pack(episodes, self.ranks.device, self.experts)
+
     def _packs(self, micro_batches: list[list[Episode]]) -> Iterable[Pack]:
         for members in micro_batches:
-            batch = pack(members, self.ranks.device)
+            batch = self._pack(members)
             if self._reference:
                 batch.reference_logprobs = self._reference.frozen_logprobs(batch)
             elif self._own_reference and self.adapter:
                 with self.adapter.switched_off():
-                    batch.reference_logprobs = self.policy.frozen_logprobs(batch)
+                    batch.reference_logprobs = self.policy.frozen_logprobs(replace(batch, routing=None))
             yield batch
 
     def _before_updates(self, parts: list[Iterable[Pack]], lacks_logprobs: bool) -> list[Iterable[Pack]]:
@@ -174,6 +193,7 @@ class Learner:
                 known,
                 gap * fresh,
                 fresh,
+                *self.policy.routing_differences(batch),
             )
             sums += torch.stack([values.sum(dtype=torch.float32) for values in each])
         return self.ranks.total(sums)
@@ -184,7 +204,7 @@ class Learner:
         self.optimizer.release_gradients()
         length = min(self._spec.sampling.max_tokens, 250)
         episode = Episode([0] * 7, [0] * length, [0.0] * length, advantage=0, weight=0)
-        self._backward([pack([episode] * max((self._max_tokens - 6) // length, 2), self.ranks.device)], 0)
+        self._backward([self._pack([episode] * max((self._max_tokens - 6) // length, 2))], 0)
         self.policy.model.zero_grad()
         # An unusual shape, such as a step's small last micro-batch, runs eagerly instead of compiling for half a
         # minute.
@@ -206,6 +226,7 @@ def _metrics(sums: list[dict[str, float]], norms: list[float], with_kl: bool) ->
         "grad_norm": statistics.fmean(norms),
         "logprob_diff": share("gap", "gap_tokens", sums[:1]),
         "fresh_logprob_diff": share("fresh_gap", "fresh_tokens", sums[:1]),
+        "routing_diff": share("rerouted", "routed", sums[:1]),
         "clipped_fraction": share("clipped", "tokens", sums) or 0.0,
         "kl": share("kl", "tokens", sums) if with_kl else None,
         "skipped_updates": sum(not math.isfinite(norm) for norm in norms),

@@ -41,9 +41,9 @@ class ExportedWeights:
             a, b, scaling = self._halves(module.rpartition(".")[0])
             return a if module.endswith("A") else b * scaling if form == "scaled" else b
         base = self._ranks.whole(getattr(self._owners[name], leaf), self.dtype)
-        if self.adapter is None or module not in self.adapter.layers or leaf != "weight":
+        if self.adapter is None or name not in self.adapter.layer_of:
             return base
-        return with_adapter(base, *self._halves(module))
+        return with_adapter(base, *self._halves(self.adapter.layer_of[name]))
 
     def _halves(self, layer: str) -> tuple[Tensor, Tensor, float]:
         assert self.adapter

@@ -28,6 +28,7 @@ _BY_METRIC = {
     "entropy": ("entropy", "Its mean negative sampler logprob"),
     "grad_norm": ("gradient_norm", "Its gradient's norm before clipping"),
     "logprob_diff": ("logprob_diff", "Its mean gap between trainer and sampler"),
+    "routing_diff": ("routing_diff_ratio", "The share of its choices of experts that the replay changed"),
     "staleness": ("staleness_steps", "How far its oldest token lagged"),
     "completion_length": ("completion_length_tokens", "Its mean completion length"),
     "clipped_fraction": ("clipped_ratio", "The share of its tokens that were clipped"),
