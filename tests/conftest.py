@@ -48,7 +48,7 @@ def maker(model, tmp_path):
 
     yield maker
     for each in makers:
-        each.workload.sandbox.close()
+        each.workload.pool.close()
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,10 @@ def record(
     if cause.reason == "Crashed" and _follows_another_rank(status, pod):
         # A lost node can fail a collective on all the other nodes at once, and that is one crash.
         cause = cause._replace(reason="Disrupted")
+    if cause.reason == "OutOfMemory" and role_of(pod) == Role.SANDBOX:
+        cause = cause._replace(
+            reason="Disrupted"
+        )  # Code that the model wrote must not be able to end the run.
     failure = Failure(
         pod=name_of(pod),
         uid=pod["metadata"]["uid"],

@@ -40,6 +40,10 @@ class Names:
         return f"{self.run}-peers"
 
     @property
+    def sandbox(self) -> str:
+        return f"{self.run}-sandbox"
+
+    @property
     def outputs(self) -> str:
         return f"{self.run}-outputs"
 

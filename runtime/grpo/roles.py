@@ -27,7 +27,7 @@ from grpo.plumbing.settings import Settings, own_rank, read_settings, variable
 from grpo.plumbing.telemetry import identify, idleness
 from grpo.plumbing.waiting import Deadline, Stopped
 from grpo.spec import SpecError
-from grpo.spec.plan import LEADING_ROLES, Exit, Role, Variable
+from grpo.spec.plan import LEADING_ROLES, PORTS, Exit, Role, Variable
 
 MODULES = {
     Role.ROLLOUT: "grpo.rollout_role",
@@ -47,6 +47,8 @@ log = logging.getLogger(__name__)
 
 
 def run_role(role: Role) -> NoReturn:
+    if role == Role.SANDBOX:  # It has no spec and no token, and tells no one of itself.
+        importlib.import_module("grpo.sandbox.server").main(PORTS[role])
     rank = own_rank() if role == Role.TRAINER else 0
     name = f"{role}-{rank}" if rank else role
     logging.basicConfig(format=f"%(asctime)s {name} %(levelname)s %(message)s")

@@ -22,7 +22,7 @@ def loaded(model, tmp_path):
                 file.write_text(text)
             spec = harness.spec(model=model, environment={"rewards": [{"function": function}]}, **changes)
             workload = Workload(spec, tmp_path / "project", tmp_path / "scratch", {})
-            stack.callback(workload.sandbox.close)
+            stack.callback(workload.pool.close)
             return workload
 
         yield loaded
@@ -45,7 +45,7 @@ def test_an_edit_changes_the_hash_but_not_a_run_that_is_under_way(loaded, tmp_pa
     }
     (tmp_path / "project/lib/helper.py").write_text("VALUE = 2")
     (tmp_path / "project/r.py").write_text("raise ValueError")
-    first.sandbox.close()  # A new process must still get the old code.
+    first.pool.close()  # A new process must still get the old code.
     assert reward(first) == 1
     second = loaded({"r.py": LATE}, function)
     assert (

@@ -20,7 +20,7 @@ def load(model, tmp_path):
             environment = harness.merged({"dataset": {"path": "data.jsonl"}}, environment or {})
         spec = harness.spec(**{"model": model, "environment": environment, **changes})
         workload = Workload(spec, tmp_path, tmp_path / "scratch", {})
-        workload.sandbox.close()
+        workload.pool.close()
         return workload
 
     return load

@@ -46,7 +46,7 @@ def test_a_forked_role_is_a_child_like_any_other_and_starts_by_itself_without_th
     alone.kill()
 
 
-def test_a_sandbox_process_starts_without_the_specs_models():
+def test_a_pool_process_starts_without_the_specs_models():
     code = (
         "import sys, grpo.env.rewards.scores, grpo.env.episodes.agents; sys.exit('pydantic' in sys.modules)"
     )

@@ -40,7 +40,7 @@ def routers_of(model):
 def sampled_by_a_rounding_sampler(model, cached):
     """The sampler's routers choose by slightly other scores, but weigh their choice as the model does."""
     sampler, experts = copy.deepcopy(model), Experts.of(model.config)
-    topk, noise = torch.topk, torch.linspace(0.7, 1.3, experts.count)
+    topk, noise = torch.topk, torch.linspace(0.7, 1.3, experts.total)
 
     def rounded(scores, *args, **kwargs):
         chosen = topk(scores * noise if scores.shape[1:] == noise.shape else scores, *args, **kwargs)[1]
@@ -137,9 +137,9 @@ def test_adapted_experts_compute_and_learn_as_with_pefts_own_forward_pass(model_
 
 
 def test_experts_that_cannot_be_adapted_are_refused_and_others_are_pointed_to():
-    with pytest.raises(SpecError, match="lora.experts: models of type gpt_oss have none that can be adapted"):
+    with pytest.raises(SpecError, match="experts: models of type gpt_oss have none that can be adapted"):
         Adapter(made("gpt_oss"), Lora(experts=True), 0)
-    with pytest.raises(SpecError, match="no linear module up_proj.*set spec.training.lora.experts: true"):
+    with pytest.raises(SpecError, match=r"no linear module up_proj.*set spec.training.lora.experts: true"):
         Adapter(made("qwen3_moe"), Lora(targetModules=["up_proj"]), 0)
 
 

@@ -43,7 +43,7 @@ def test_every_example_is_valid(file, model, tmp_path):
             if dataset.path not in spec.files and not (file.parent / dataset.path).exists():
                 dataset.path, dataset.config = str(tmp_path / "row.jsonl"), None
     workload = Workload(spec, file.parent, tmp_path, {})
-    workload.sandbox.close()
+    workload.pool.close()
     assert plan(spec).pods and workload.inputs.max_model_len > 8
 
 

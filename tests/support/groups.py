@@ -18,11 +18,17 @@ class Maker:
         self.requests = []
 
     def make(self, *turns, kind="train", scorer=None):
-        """Each turn is a text or token ids, for all samples alike; by default the two say a and b."""
+        """Each turn is a text or token ids, for all samples alike; by default the two say a and b.
+
+        A function in their place gets each prompt's text, and returns the turn.
+        """
 
         def generate(request):
             self.requests.append(request)
-            turn = self.workload.tokenizer.inner.decode(request.prompt_ids).count("<start>assistant") - 1
+            prompt = self.workload.tokenizer.inner.decode(request.prompt_ids)
+            if turns and callable(turns[0]):
+                return [self._completion(turns[0](prompt), request.max_tokens) for _ in range(request.size)]
+            turn = prompt.count("<start>assistant") - 1
             said = [turns[turn]] * request.size if turns else "ab"[: request.size]
             return [self._completion(each, request.max_tokens) for each in said]
 

@@ -30,6 +30,11 @@ def network_policy(run: Run) -> Object:
         {"from": [run.settings.operator_peer], "ports": ports(Role.ROLLOUT)},
     ]
     if run.settings.monitoring_peers:
-        ingress.append({"from": run.settings.monitoring_peers, "ports": ports(*Role)})
+        ingress.append(
+            {
+                "from": run.settings.monitoring_peers,
+                "ports": ports(*(each for each in Role if each != Role.SANDBOX)),
+            }
+        )
     spec = own_pods | {"policyTypes": ["Ingress"], "ingress": ingress}
     return run.child("NetworkPolicy", run.names.peers, "networking.k8s.io/v1") | {"spec": spec}

@@ -12,6 +12,7 @@ DEFAULT_REQUESTS = {
     Role.SCORER: {"cpu": "500m", "memory": "2Gi"},
     Role.TRAINER: {"cpu": "500m", "memory": "4Gi"},
     Role.EVALUATOR: {"cpu": "250m", "memory": "2Gi"},
+    Role.SANDBOX: {"cpu": "250m", "memory": "1280Mi"},
 }
 _IDENTITY = {"env": "name", "volumes": "name", "volumeMounts": "mountPath", "imagePullSecrets": "name"}
 _MAPPINGS = ("nodeSelector", "labels", "annotations")
@@ -24,7 +25,7 @@ def pod_settings(run: Run, pod: Pod) -> Object:
         "image": images.gpu if pod.gpus else images.cpu,
         "gpuResource": "nvidia.com/gpu",
         "shmSize": f"{8 * pod.gpus or 1}Gi",
-        "terminationGracePeriodSeconds": GRACE_SECONDS if role is Role.TRAINER else 10,
+        "terminationGracePeriodSeconds": {Role.TRAINER: GRACE_SECONDS, Role.SANDBOX: 1}.get(role, 10),
     }
     estimate = run.resource["metadata"].get("annotations", {}).get(ESTIMATE_PREFIX + memory_field(role))
     defaults = {"requests": DEFAULT_REQUESTS[role]}

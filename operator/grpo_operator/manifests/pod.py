@@ -7,6 +7,7 @@ from grpo.spec import RunSpec, SpecError
 from grpo.spec.plan import PORTS, Pod, Role, Variable
 from grpo.spec.schema.cel import LIVE_FIELDS, REPLICA_FIELDS
 from grpo_operator import kueue, lost_nodes
+from grpo_operator.manifests import sandbox
 from grpo_operator.manifests.claims import has_own_cache, outputs_claim, outputs_folder
 from grpo_operator.manifests.overrides import pod_settings
 from grpo_operator.manifests.run import SPEC_KEY, TOKEN_KEY, Run
@@ -34,8 +35,9 @@ _PASSED_TO_POD = (
 
 
 def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
-    settings = pod_settings(run, pod)
-    volumes, mounts = _volumes(run, pod, settings["shmSize"])
+    settings, is_sandbox = pod_settings(run, pod), Role.SANDBOX in pod.roles
+    settings = sandbox.allowed(settings) if is_sandbox else settings
+    volumes, mounts = ([], []) if is_sandbox else _volumes(run, pod, settings["shmSize"])
     resources = copy.deepcopy(settings["resources"])
     tolerations = settings.get("tolerations", [])
     if pod.gpus:
@@ -57,7 +59,7 @@ def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
         "imagePullPolicy": settings.get("imagePullPolicy"),
         "command": ["grpo", "role", *map(str, pod.roles)],
         "ports": [{"name": str(role), "containerPort": port} for role, port in pod.ports.items()],
-        "env": _environment(run, pod, settings),
+        "env": sandbox.environment() if is_sandbox else _environment(run, pod, settings),
         "envFrom": settings.get("envFrom"),
         "resources": resources,
         "volumeMounts": mounts + settings.get("volumeMounts", []),
@@ -65,7 +67,9 @@ def role_pod(run: Run, pod: Pod, group_size: int, token_id: str) -> Object:
         **_probes(pod, run.spec),
     }
     name = run.names.pod(pod.name)
-    spec = secure_pod_spec(container, run.settings.user_id) | {
+    spec = secure_pod_spec(container, sandbox.user_of(run, pod) if is_sandbox else run.settings.user_id) | {
+        # A sandbox's server must be process 1, which the code that it runs cannot kill.
+        **({"shareProcessNamespace": False} if is_sandbox else {}),
         "hostname": name,
         "subdomain": run.names.peers,
         "tolerations": tolerations,
@@ -124,6 +128,8 @@ def _environment(run: Run, pod: Pod, settings: Object) -> list[Object]:
     }
     if pod.storage == "outputs":
         values[Variable.OUTPUT] = OUTPUTS_PATH
+    if Role.ENV in pod.roles and (addresses := sandbox.addresses(run)):
+        values[Variable.SANDBOX] = addresses
     if pod.first_rank:
         values[Variable.RANK] = str(pod.first_rank)
     limits = settings["resources"].get("limits", {})

@@ -34,7 +34,7 @@ def shares_of(
         useful = [each for each in episodes if each.weight and (spec.algorithm.kl_coef or each.advantage)]
         return micro_batches_by_rank(useful or episodes[:1], max_tokens, ranks, packed)
 
-    lacking = any(sample.logprobs is None for group in groups for sample in group.samples)
+    lacking = any(sample.logprobs is None for group in groups for sample in group.sequences)
     return [Share(list(own), lacking) for own in zip(*map(divided, mini_batches(groups, spec)), strict=True)]
 
 
@@ -43,7 +43,7 @@ def episode_of(
 ) -> Episode:
     """Make an episode whose weight in the loss is 0. The `first` completion of its group has the prompt's routing."""
     return Episode(
-        prompt_ids,
+        completion.prompt_ids or prompt_ids,
         completion.token_ids,
         completion.logprobs,
         completion.advantages or advantage,
@@ -53,7 +53,7 @@ def episode_of(
         completion.reference_logprobs,
         completion.oldest.step,
         completion.routing,
-        (first or completion).prompt_routing,
+        completion.prompt_routing if completion.prompt_ids else (first or completion).prompt_routing,
     )
 
 
@@ -64,19 +64,25 @@ def mini_batches(groups: Sequence[Group], spec: RunSpec) -> list[list[Episode]]:
     by_group = advantages(
         [[each.reward for each in group.samples] for group in groups], algorithm.scale_rewards
     )
-    parts: list[list[tuple[Episode, int]]] = [[] for _ in range(count)]
+    parts: list[list[tuple[list[Episode], int]]] = [[] for _ in range(count)]
     for index, group in enumerate(groups):
+        number = index if any(each.prompt_ids for each in group.sequences) else None
         for sample, advantage in zip(group.samples, by_group[index], strict=True):
             masked = algorithm.mask_truncated and sample.finish_reason == "length"
-            episode = episode_of(group.prompt_ids, sample, advantage, group.samples[0])
-            parts[index % count].append((episode, 0 if masked else sample.written))
+            own = (
+                episode_of(group.prompt_ids, each, advantage, group.samples[0]) for each in sample.sequences
+            )
+            branches = [each._replace(group=number) for each in own]
+            parts[index % count].append((branches, 0 if masked else sample.all_written))
     all_tokens = sum(tokens for part in parts for _, tokens in part)
 
-    def weighted(part: list[tuple[Episode, int]]) -> list[Episode]:
+    def weighted(part: list[tuple[list[Episode], int]]) -> list[Episode]:
         own_tokens = sum(tokens for _, tokens in part)
         counts = Counts(len(part), own_tokens, all_tokens / count, spec.sampling.max_tokens)
         return [
-            episode._replace(weight=1 / divisor(tokens, counts) if tokens else 0) for episode, tokens in part
+            each._replace(weight=1 / divisor(tokens, counts) if tokens else 0)
+            for branches, tokens in part
+            for each in branches
         ]
 
     return [weighted(part) for part in parts]

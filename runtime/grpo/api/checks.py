@@ -12,7 +12,7 @@ from grpo.api.display import row_progress, tell
 from grpo.env.environment import LoadedEnvironment
 from grpo.env.replay import CompletionLine, parse_written, read_written, replay
 from grpo.env.rewards.kinds import Classifiers
-from grpo.env.trial import agents_prompt, check_answers, try_rewards
+from grpo.env.trial import agents_prompt, check_answers, check_tests, try_rewards
 from grpo.env.workload import Workload
 from grpo.models.trained.fitting import check_fit
 from grpo.models.trained.kinds import START_FROM, find_trained
@@ -78,6 +78,8 @@ def checked(spec: RunSpec, base: Path, revisions: dict[str, str], starts: bool =
         if trained:
             lora = None if spec.evaluate_only else spec.training.lora
             _warn(workload, check_fit(trained, workload.model, workload.config, lora))
+        with row_progress() as progress:
+            check_tests(workload, progress)
         _warn(workload, try_rewards(workload))
         yield workload
 
@@ -89,7 +91,7 @@ def _loaded(
     with tempfile.TemporaryDirectory() as scratch:
         with row_progress() as progress:
             workload = Workload(spec, base, Path(scratch), revisions, progress, for_training)
-        with contextlib.closing(workload.sandbox):
+        with contextlib.closing(workload.pool):
             yield workload
 
 
@@ -102,21 +104,21 @@ def _warn(workload: Workload, warnings: Iterable[str]) -> None:
 def _describe(workload: Workload, environment: LoadedEnvironment, show: int) -> None:
     if not (table := environment.train):
         return tell(f"{environment.spec.name}: its groups come from Atropos")
-    rewards = ", ".join(each.name for each in (environment.agent, *environment.rewards) if each)
+    rewards = ", ".join(filter(None, [environment.own_reward, *(each.name for each in environment.rewards)]))
     tell(f"{environment.spec.name}: {len(table)} rows, {environment.eval_rows} held out; rewards: {rewards}")
     # A prompt from an agent is in no file, so one is shown even without `--show`.
-    for position in range(min(max(show, bool(environment.agent)), len(table))):
+    resets = environment.agent or environment.factory
+    for position in range(min(max(show, bool(resets)), len(table))):
         row = table[position]
-        instead, warning = agents_prompt(workload, environment, row) if environment.agent else (None, None)
+        instead, warning = agents_prompt(workload, environment, row) if resets else (None, None)
         _warn(workload, filter(None, [warning]))
-        if not (show or instead):
+        if not (instead or (show and row.prompt)):
             continue
         try:
             prompt = environment.render(table, row, instead)
         except ValueError as error:
-            raise SpecError(
-                f"{environment.field}.agent: its prompt for {row.where} cannot be used: {error}"
-            ) from None
+            at = f"{environment.field}.{'agent' if environment.agent else 'environmentFactory'}"
+            raise SpecError(f"{at}: its prompt for {row.where} cannot be used: {error}") from None
         origin = f"{row.where}, from the agent's reset" if instead else row.where
         answer = f"\n--- solution: {row.columns['solution']!r}" if "solution" in row.columns else ""
         tell(f"--- {origin}, {len(environment.chat.encode([prompt])[0])} tokens\n{prompt.text}{answer}")

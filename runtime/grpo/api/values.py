@@ -32,8 +32,13 @@ def with_plain_values(document: dict[str, Any], base: Path) -> dict[str, Any]:
             if isinstance(rows := environment.get(key), list) and rows and isinstance(rows[0], dict):
                 files[name := f"{key}-{index}.jsonl"] = _as_lines(rows, f"{at}.{key}")
                 environment[key] = {"path": name}
-        if "agent" in environment:
-            environment["agent"] = named(environment["agent"], f"{at}.agent")
+        for key in ("dataset", "evalDataset", "program"):
+            if callable(own := environment.get(key)):
+                own = environment[key] = {"function": own}
+            if isinstance(own, dict) and "function" in own:
+                own["function"] = named(own["function"], f"{at}.{key}.function")
+        for key in filter(environment.__contains__, ("agent", "environmentFactory")):
+            environment[key] = named(environment[key], f"{at}.{key}")
         if isinstance(tools := environment.get("tools"), list):
             tools[:] = [named(each, f"{at}.tools[{number}]") for number, each in enumerate(tools)]
         rewards: Any = environment.get("rewards")

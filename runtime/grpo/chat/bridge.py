@@ -31,7 +31,10 @@ def bridge(
     """
     spoken = {"role": "assistant", "content": MARK}
     if replies[0]["role"] == "tool":
-        replies = [reply | {"tool_call_id": call_id(index)} for index, reply in enumerate(replies)]
+        replies = [
+            each | ({"tool_call_id": call_id(index)} if each["role"] == "tool" else {})
+            for index, each in enumerate(replies)
+        ]
         if found := _after_calls(template, parser, start, replies, tools):
             return found
     last = template.render([*start, spoken], tools, generation_prompt=False).partition(MARK)[2]
@@ -42,7 +45,9 @@ def _after_calls(
     template: Template, parser: Parser, start: Messages, replies: Messages, tools: Tools | None
 ) -> Bridge | None:
     """Returns the bridge after tool calls, or None if the template renders none or treats them like a text turn."""
-    calls = [{"name": reply["name"], "arguments": {"text": "?"}} for reply in replies]
+    calls = [
+        {"name": reply["name"], "arguments": {"text": "?"}} for reply in replies if reply["role"] == "tool"
+    ]
     calls[-1]["arguments"] = {"text": MARK}
     # Some templates accept only one call in a turn.
     for turn in (tool_call_message(calls), tool_call_message(calls[-1:])):

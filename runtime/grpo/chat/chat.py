@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -43,6 +44,7 @@ class Chat:
         response_template: dict[str, Any] | None = None,
     ) -> None:
         self._tokenizer, self._spec, self._field = tokenizer, spec, field
+        self._files = (source, response_template)
         self.warnings: dict[str, None] = {}
         """The warnings that rendering has produced so far, as an ordered set."""
         if taken := set(spec.chat_template_args or ()) & OWN_VARIABLES:
@@ -69,6 +71,7 @@ class Chat:
             number for text, number in tokenizer.special.items() if not self.parser.owns(text)
         }
         self._check_shape = functools.lru_cache(1024)(self._check_shape_once)
+        self._variant = functools.lru_cache(16)(self._new_variant)
 
     @property
     def source(self) -> str | None:
@@ -84,6 +87,23 @@ class Chat:
     @property
     def reads_reasoning(self) -> bool:
         return self._unread_reasoning is None
+
+    def with_variables(self, variables: dict[str, Any]) -> "Chat":
+        """Returns the chat with more variables for its template. One that would have no effect raises."""
+        return self._variant(json.dumps(variables, sort_keys=True)) if variables else self
+
+    def _new_variant(self, as_json: str) -> "Chat":
+        variables, text = json.loads(as_json), self._template.text
+        for name, value in variables.items():
+            never_thinks = (name, value) == ("enable_thinking", False) and not re.search(
+                "think|reason", text, re.I
+            )
+            if not (never_thinks or re.search(rf"\b{re.escape(name)}\b", text)):
+                raise ValueError(
+                    f"the model's chat template has no {name:.80}, so that setting would have no effect"
+                )
+        changes = {"chat_template_args": (self._spec.chat_template_args or {}) | variables}
+        return Chat(self._tokenizer, self._spec.model_copy(update=changes), self._field, *self._files)
 
     def require_reasoning(self, user: str) -> None:
         self._require_read("reasoning", self._unread_reasoning, user)
@@ -147,6 +167,23 @@ class Chat:
         }
         return [next(by_kind[each.needs_bos]) for each in prompts]
 
+    def tokens_of(
+        self, messages: Messages, tools: Tools | None, prefill: bool, room: int
+    ) -> tuple[list[int], str] | None:
+        """Returns the tokens and the `opening` of messages that a program sent, or None if they fill all `room`."""
+        safe = [self._escaped(each) for each in messages]
+        if (
+            self.parser.reads_any_json
+        ):  # The template has no place for calls, and the text holds them already.
+            safe = [
+                {key: each[key] for key in each if key != "tool_calls" or not each["content"]}
+                for each in safe
+            ]
+        if self._tokenizer.is_far_longer((rendered := self.render(safe, tools, prefill)).text, room):
+            return None
+        [token_ids] = self.encode([rendered])
+        return (token_ids, self.opening(rendered)) if len(token_ids) < room else None
+
     def opening(self, prompt: Rendered) -> str:
         """Returns the tag with which the prompt opens the model's reasoning, or an empty string."""
         return self.parser.opening(prompt.text, prompt.prefill)
@@ -176,9 +213,7 @@ class Chat:
         It returns None if they would leave nothing of `room` tokens. Earlier tokens are never encoded again.
         """
         tokenizer = self._tokenizer
-        safe = [
-            {key: tokenizer.escape_special_tokens(value) for key, value in reply.items()} for reply in replies
-        ]
+        safe = list(map(self._escaped, replies))
         closing, rest = bridge(self._template, self.parser, self._start_of(prompt), safe, tools)
         tail, first = tokenizer.decode(turn_ids[-32:], hidden=()), TAG.match(rest)
         if turn_ids[-1] in tokenizer.end_ids or (closing and tail.endswith(TAG.findall(closing)[-1])):
@@ -192,6 +227,10 @@ class Chat:
         if not first and turn_ids[-1] in tokenizer.end_ids and token_ids[0] in tokenizer.end_ids:
             del token_ids[0]
         return (token_ids, self.parser.opening(rest)) if len(token_ids) < room else None
+
+    def _escaped(self, message: dict[str, Any]) -> dict[str, Any]:
+        escape = self._tokenizer.escape_special_tokens
+        return {key: escape(value) if isinstance(value, str) else value for key, value in message.items()}
 
     def _require_read(self, what: str, unread: str | None, user: str) -> None:
         if unread is not None:

@@ -60,7 +60,7 @@ class Parser:
                 for name, each in self._with_calls.fields.items()
                 if name in _REASONING_FIELDS and each.open_literals and each.close_literals
             ]
-        self._reads_any_json = "tool_calls" not in template["fields"]
+        self.reads_any_json = "tool_calls" not in template["fields"]
         self._framing = re.compile("|".join(filter(None, [reasoning.framing, calls.framing])) or "(?!)")
         self._marks = f"{template['fields']} {self._framing.pattern} <answer></answer>".replace("\\", "")
 
@@ -125,7 +125,7 @@ class Parser:
         answer = self._framing.sub("", answer).strip()
         if not tools:
             return Turn(text, reasoning, answer)
-        found = _json_calls(answer) if self._reads_any_json else _listed(message.get("tool_calls", []))
+        found = _json_calls(answer) if self.reads_any_json else _listed(message.get("tool_calls", []))
         return Turn(text, reasoning, answer, [_cast(_checked(call), tools) for call in found[:MAX_CALLS]])
 
 

@@ -64,6 +64,8 @@ class Task(Message):
 class Completion(Message):
     """The tokens that follow a prompt. Logprobs and advantages have one entry per token that the model wrote."""
 
+    prompt_ids: TokenIds | None = None
+    """The prompt, if it is not the group's."""
     token_ids: TokenIds
     observed: Many[tuple[Count, Count]] = []
     """The spans of `token_ids` that the model did not write, such as a tool's reply, as start and end."""
@@ -80,7 +82,7 @@ class Completion(Message):
     routing: Bytes | None = None
     """The experts that the sampler chose, with a row for the position before each of `token_ids`."""
     prompt_routing: Bytes | None = None
-    """The rows for the positions before those. Only the first of a group's completions has them."""
+    """The rows for the positions before those. Of the completions of one prompt, only the first needs them."""
 
     @property
     def written(self) -> int:
@@ -105,6 +107,18 @@ class Sample(Completion):
     """The weighted sum of the rewards, or None if no reward applied to the sample."""
     rewards: dict[str, Score | None] = Field({}, max_length=64)
     extra: dict[str, str] = Field({}, max_length=256)
+    prompt: str | Many[dict[str, str]] | None = None
+    """The prompt as a program or an environment class made it, if it is not the group's."""
+    branches: Many[Completion] = Field([], max_length=256)
+    """The episode's other sequences, which are trained with the same advantage."""
+
+    @property
+    def sequences(self) -> list[Completion]:
+        return [self, *self.branches]
+
+    @property
+    def all_written(self) -> int:
+        return sum(each.written for each in self.sequences)
 
 
 class Group(Message):
@@ -118,9 +132,13 @@ class Group(Message):
     metrics: dict[str, Score] = Field({}, max_length=256)
 
     @property
+    def sequences(self) -> list[Completion]:
+        return [each for sample in self.samples for each in sample.sequences]
+
+    @property
     def versions(self) -> tuple[Version, Version]:
         """The oldest and the newest policy version behind any of the group's tokens."""
-        return min(each.oldest for each in self.samples), max(each.newest for each in self.samples)
+        return min(each.oldest for each in self.sequences), max(each.newest for each in self.sequences)
 
 
 def has_spread(rewards: Sequence[float | None]) -> bool:
@@ -190,15 +208,18 @@ class Inputs(Message):
 
     def why_untrainable(self, group: Group) -> str | None:
         """Returns why the model cannot be trained on this group, or None if it can."""
-        longest = len(group.prompt_ids) + max(len(sample.token_ids) for sample in group.samples)
-        highest = max(*group.prompt_ids, *(max(sample.token_ids) for sample in group.samples))
-        if longest > self.max_model_len:
-            return f"a sequence has {longest} tokens, and spec.inference.maxModelLen is {self.max_model_len}"
-        if highest >= self.vocabulary:
-            return f"the token {highest} is not among the model's {self.vocabulary}"
-        for each in group.samples if self.routing_bytes else ():
-            rows = ((each.routing, len(each.token_ids)), (each.prompt_routing, len(group.prompt_ids) - 1))
-            if any(own is not None and len(own) != count * self.routing_bytes for own, count in rows):
+        for each in group.sequences:
+            prompt_ids = each.prompt_ids or group.prompt_ids
+            if (length := len(prompt_ids) + len(each.token_ids)) > self.max_model_len:
+                return (
+                    f"a sequence has {length} tokens, and spec.inference.maxModelLen is {self.max_model_len}"
+                )
+            if (highest := max(max(prompt_ids), max(each.token_ids))) >= self.vocabulary:
+                return f"the token {highest} is not among the model's {self.vocabulary}"
+            rows = ((each.routing, len(each.token_ids)), (each.prompt_routing, len(prompt_ids) - 1))
+            if self.routing_bytes and any(
+                own and len(own) != count * self.routing_bytes for own, count in rows
+            ):
                 return f"a sample's routing does not have {self.routing_bytes} bytes for each token"
         return None
 

@@ -36,7 +36,8 @@ class Packed:
 
 class Reference(NamedTuple):
     field: str
-    kind: Literal["code", "file", "data", "model"]
+    kind: Literal["code", "file", "data", "model", "word"]
+    """A word of a command is a file if there is one of that name."""
     section: Any
     key: str | int
     """`section[key]` is the field's value in the document."""
@@ -80,6 +81,11 @@ class _Packer:
         field, value = reference.field, reference.section[reference.key]
         if value.startswith("/") or is_url(value):
             return str(value)
+        if reference.kind == "word":
+            if not (os.path.isfile(self._folder / value) or value in self._own):  # noqa: PTH113
+                return str(value)
+            own = self.add(reference._replace(kind="code" if value.endswith(".py") else "file"))
+            return f"./{own}" if value.startswith("./") else own
         if reference.kind == "code":
             return self._add_code(field, value)
         if reference.kind == "model":
@@ -205,8 +211,16 @@ def _references(run: GRPORun, spec: Object) -> Iterator[Reference]:
             yield Reference(f"{at}.{name}", "file", environment, name)
         if parsed.atropos and parsed.atropos.script:
             yield Reference(f"{at}.atropos.script", "code", environment["atropos"], "script")
-        if parsed.agent:
-            yield Reference(f"{at}.agent", "code", environment, "agent")
+        for name in filter(environment.__contains__, ("agent", "environmentFactory")):
+            yield Reference(f"{at}.{name}", "code", environment, name)
+        if parsed.program and parsed.program.function:
+            yield Reference(f"{at}.program.function", "code", environment["program"], "function")
+        for number in range(len(parsed.program.command or ()) if parsed.program else 0):
+            yield Reference(
+                f"{at}.program.command[{number}]", "word", environment["program"]["command"], number
+            )
+        if parsed.verifiers:  # Its module is packed if it is a local one, and its id stays as it is.
+            yield Reference(f"{at}.verifiers.id", "code", [f"{parsed.verifiers.module}:_"], 0)
         for number in range(len(parsed.tools or ())):
             yield Reference(f"{at}.tools[{number}]", "code", environment["tools"], number)
         for number, reward in enumerate(environment.get("rewards", ())):
@@ -219,6 +233,8 @@ def _references(run: GRPORun, spec: Object) -> Iterator[Reference]:
 
 
 def _data(field: str, dataset: Dataset, section: Object, trains: bool) -> Iterator[Reference]:
+    if dataset.function:
+        yield Reference(f"{field}.function", "code", section, "function")
     for number, path in enumerate(dataset.paths):
         refuse_spreadsheet(path, f"{field}.path")
         holder, key = (section, "path") if dataset.path == path else (section["path"], number)

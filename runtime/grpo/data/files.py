@@ -46,9 +46,17 @@ def files_under(name: str, root: Path) -> list[str]:
 
 class Files:
     def __init__(
-        self, inline: Mapping[str, str], base: Path, scratch: Path, include: Sequence[str] = ()
+        self,
+        inline: Mapping[str, str],
+        base: Path,
+        scratch: Path,
+        include: Sequence[str] = (),
+        together: bool = False,
     ) -> None:
-        """Unpacks `inline` into `scratch`, so that a reward can import or open its neighbours."""
+        """Unpacks `inline` into `scratch`, so that a reward can import or open its neighbours.
+
+        With `together`, the last of `folders` has every file, as a command that runs there needs.
+        """
         self._inline = {Path(name): scratch / name for name in inline}
         self._base, self._scratch = base, scratch
         self.copies = scratch.with_name(f"{scratch.name}-pinned")
@@ -60,7 +68,7 @@ class Files:
             (scratch / name).write_bytes(text.encode())
         self._merged: Path | None = None
         # Code that lies on disk would otherwise import or open its neighbour there, and not the one that wins.
-        if inline and (include or any(map(self._differs, inline))):
+        if inline and (include or together or any(map(self._differs, inline))):
             self._merged = scratch.with_name(f"{scratch.name}-merged")
             shutil.rmtree(self._merged, ignore_errors=True)
             shutil.copytree(scratch, self._merged)

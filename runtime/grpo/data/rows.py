@@ -82,18 +82,26 @@ class Layout:
     """Where one file keeps its prompts, answers and tools."""
 
     def __init__(
-        self, dataset: Dataset, field: str, template: PromptTemplate | None, file: StoredFile
+        self,
+        dataset: Dataset,
+        field: str,
+        template: PromptTemplate | None,
+        file: StoredFile,
+        needs_prompts: bool = True,
     ) -> None:
+        """Without `needs_prompts`, the file may lack the usual columns, and a row's prompt is then empty."""
+        self._needs_prompts = needs_prompts
         self._dataset, self._field, self._template, self._file = dataset, field, template, file
         self._prompt_at = template.field if template else f"{field}.promptField"
         if template:
             self._sources = {name: self._require(self._prompt_at, [name]) for name in template.names}
         else:
             names = PROMPT_FIELDS if dataset.prompt_field == "prompt" else [dataset.prompt_field]
-            self._sources = {"prompt": self._require(self._prompt_at, names)}
+            optional = not needs_prompts and dataset.prompt_field == "prompt" and not self._find(names)
+            self._sources = {} if optional else {"prompt": self._require(self._prompt_at, names)}
         self._answer = self._named_or_usual("answerField", dataset.answer_field, ANSWER_FIELDS)
         self._tools = self._named_or_usual("toolsField", dataset.tools_field, ["tools"])
-        self._padded = not template and file.is_padded(self._sources["prompt"][0])
+        self._padded = not template and any(file.is_padded(keys[0]) for keys in self._sources.values())
         self._system = self._find(["system"])
         self.has_answers = bool(self._answer) or dataset.last_assistant == "answer"
 
@@ -112,6 +120,8 @@ class Layout:
 
     def _prompt(self, values: dict[str, Any], where: str) -> Prompt:
         given = {name: _value(values, keys) for name, keys in self._sources.items()}
+        if not (self._needs_prompts or self._template or given.get("prompt")):
+            return ""
         for name, value in given.items():
             if value is None:
                 raise SpecError(f"{self._prompt_at}: {where} has no {'.'.join(self._sources[name])!r}")

@@ -143,6 +143,11 @@ class Finder:
         return [Source(list(map(shard, names)), cut) for names, cut in choice.parts]
 
 
+def written_by(function: str, file: Path) -> Source:
+    """The file has no stamp, so that nothing is cached for rows that are made anew at each start."""
+    return Source([_shard(function, "json", _info(file) | {"mtime": None}, None)])
+
+
 def _info(file: Path) -> dict[str, Any]:
     """Returns a local file's details as fsspec would. It adds the ctime, since a copy can preserve the mtime."""
     facts = file.stat() if file.exists() else file.lstat()

@@ -14,7 +14,7 @@ from grpo.data import cache
 from grpo.data.files import Files
 from grpo.data.rows import Layout, PromptTemplate, Row
 from grpo.data.shard import MAX_ROWS
-from grpo.data.sources import Finder, Source
+from grpo.data.sources import Finder, Source, written_by
 from grpo.data.store import Progress, Store, StoredFile
 from grpo.spec import SpecError
 from grpo.spec.environment import Dataset
@@ -40,13 +40,19 @@ class Table:
         revisions: dict[str, str],
         scratch: Path,
         progress: Progress = lambda *_: None,
+        written: Path | None = None,
+        needs_prompts: bool = True,
     ) -> None:
-        """Adds the dataset's hash to `files.hashes`, and a hub dataset's commit to `revisions` if it is missing."""
-        self.dataset, self.field, at = dataset, field, f"{field}.path"
-        self.name = dataset.paths[0] + (f" and {len(dataset.paths) - 1} more" if dataset.paths[1:] else "")
+        """Adds the dataset's hash to `files.hashes`, and a hub dataset's commit to `revisions` if it is missing.
+
+        If the rows come from a function, `written` is the file that holds them.
+        """
+        self.dataset, self.field, at = dataset, field, f"{field}.{'function' if written else 'path'}"
+        first, *others = dataset.paths or [dataset.function or ""]
+        self.name = first + (f" and {len(others)} more" if others else "")
         prompts = PromptTemplate(template, f"{field.rpartition('.')[0]}.promptTemplate") if template else None
         finder = Finder(dataset, field, files, revisions)
-        sources = finder.sources()
+        sources = [written_by(first, written)] if written else finder.sources()
         shards = [shard for source in sources for shard in source.shards]
         self.warnings = finder.warnings
         self.whole_files = {each.address: each.name for own in sources if not own.cut for each in own.shards}
@@ -64,7 +70,7 @@ class Table:
             raise SpecError(f"{at}: {self.name} has no rows")
         if self.count > MAX_ROWS:
             raise SpecError(f"{at}: {self.count:,} rows is over the limit of {MAX_ROWS:,}; set its limit")
-        self._layouts = [Layout(dataset, field, prompts, part.file) for part in self._parts]
+        self._layouts = [Layout(dataset, field, prompts, part.file, needs_prompts) for part in self._parts]
         answers = ["solution"] if any(layout.has_answers for layout in self._layouts) else []
         self.columns = list(
             dict.fromkeys([*(name for own in self._parts for name in own.file.columns), *answers])
@@ -72,7 +78,7 @@ class Table:
         self.key = [(part.file.key, part.file.name, part.rows) for part in self._parts]
         """A cache key that changes whenever the records do."""
         self.leave_out(np.empty(0, np.int64))
-        files.hashes[at] = _digest(self._parts)
+        files.hashes[f"{field}.path"] = _digest(self._parts)
 
     def leave_out(self, indices: np.ndarray) -> None:
         """Hides the rows with these indices, which must be in ascending order."""

@@ -1,18 +1,35 @@
 """One environment of a run, with its data, its code and its chat format."""
 
+import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from grpo.agent import Prompt
 from grpo.chat.chat import Chat, Rendered
 from grpo.chat.parser import Tools as Schemas
 from grpo.data.rows import Row
 from grpo.data.table import Table
+from grpo.env.episodes.classes import Described
+from grpo.env.episodes.programs import Command
 from grpo.env.episodes.tools import Tools
 from grpo.env.rewards.kinds import LoadedReward
 from grpo.env.user_code.code import Code
+from grpo.env.user_code.pool import ProcessPool
 from grpo.spec import SpecError
 from grpo.spec.environment import Environment
+
+
+class Factory(NamedTuple):
+    code: Code
+    described: Described
+
+
+class Program(NamedTuple):
+    field: str
+    name: str
+    start: Code | Command
+    slots: threading.Semaphore
 
 
 @dataclass
@@ -22,9 +39,12 @@ class LoadedEnvironment:
     chat: Chat
     train: Table | None
     held_out: Table | None
+    pool: ProcessPool
     rewards: tuple[LoadedReward, ...]
     tools: Tools | None
     agent: Code | None
+    factory: Factory | None
+    program: Program | None
     script: Path | None
     evaluated: Table | None
     """The rows of an evaluation: the held-out ones, unless `grpo eval` takes the training rows."""
@@ -39,7 +59,22 @@ class LoadedEnvironment:
 
     @property
     def several_turns(self) -> bool:
-        return bool(self.agent or self.tools)
+        return bool(self.agent or self.tools or self.factory or self.program)
+
+    @property
+    def own_reward(self) -> str | None:
+        """The name of the reward that the agent, the environment class or the program gives itself, if it does."""
+        if self.factory:
+            return self.factory.code.name if self.factory.described.has_reward else None
+        return player.name if (player := self.agent or self.program) else None
+
+    @property
+    def shared_schemas(self) -> Schemas:
+        """The schemas of the tools that every row has."""
+        return [
+            *(self.tools.schemas if self.tools else ()),
+            *(self.factory.described.schemas if self.factory else ()),
+        ]
 
     def refuse_mapping(self, table: Table, mapping: str) -> None:
         """Raises `SpecError` if a built-in reward needs text, where `mapping` says which row has a mapping."""
@@ -54,11 +89,7 @@ class LoadedEnvironment:
         """Returns the schemas of the row's own tools, and of the environment's tools that the row does not describe."""
         own = row.tools or []
         names = {each["function"]["name"] for each in own}
-        shared = (
-            (each for each in self.tools.schemas if each["function"]["name"] not in names)
-            if self.tools
-            else ()
-        )
+        shared = (each for each in self.shared_schemas if each["function"]["name"] not in names)
         return [*own, *shared] or None
 
     def render(self, table: Table, row: Row, instead: Prompt | None = None) -> Rendered:

@@ -1,11 +1,11 @@
 """Makes the group for one task: picks its row, samples it, and scores the samples."""
 
-import contextlib
+import dataclasses
 import functools
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from grpo.agent import Prompt
@@ -14,21 +14,14 @@ from grpo.clients.replica import Generation
 from grpo.clients.scorer import ScorerClient
 from grpo.data.conversations import roles_and_texts
 from grpo.env.environment import LoadedEnvironment
-from grpo.env.episodes.agents import Agent
-from grpo.env.episodes.turns import (
-    Conversation,
-    Episode,
-    Generate,
-    Responder,
-    agent_responder,
-    tool_responder,
-)
+from grpo.env.episodes.classes import instances
+from grpo.env.episodes.tree import Episode, Generate
 from grpo.env.order import pick_evaluation, pick_training
-from grpo.env.rewards.kinds import LoadedReward
+from grpo.env.playing import Player, in_parallel
+from grpo.env.rewards.kinds import Function, LoadedReward
 from grpo.env.rewards.scores import Call, Part, Scores, TrainerState, combined
 from grpo.env.solved import IsSolved
-from grpo.env.user_code.code import Code
-from grpo.env.user_code.sandbox import Fault, Process, ProcessLost, TimedOut
+from grpo.env.user_code.pool import Fault, Process, TimedOut
 from grpo.env.workload import Workload
 from grpo.plumbing.errors import FatalError
 from grpo.plumbing.waiting import in_thread
@@ -61,7 +54,7 @@ class GroupBuilder:
         on_timeout: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._on_timeout = on_timeout
-        self._spec, self._workload, self._task, self._generate = spec, workload, task, generate
+        self._spec, self._task = spec, task
         environments, self._training = workload.environments, task.kind == "train"
         if self._training:
             sizes = [len(each.train) if each.train else 0 for each in environments]
@@ -76,113 +69,103 @@ class GroupBuilder:
         table = self._environment.train if self._training else self._environment.evaluated
         assert table
         self._table, self._row = table, table[pick.row]
-        self._seed, self.where = pick.seed, self._row.where
+        self.where = self._row.where
         self.failed: list[dict[str, Any]] = []
         """If a reward failed on the group, this holds a line for each sample, which `grpo score` can replay."""
-        self._size = spec.sampling.group_size if self._training else spec.evaluation.samples
+        sampling, stop = spec.sampling, self._environment.spec.stop or ()
+        usual = Generation(
+            [], sampling.group_size, sampling.max_tokens, sampling.temperature, pick.seed, stop
+        )
+        if not self._training:
+            own = spec.evaluation
+            temperature = usual.temperature if own.temperature is None else own.temperature
+            usual = Generation(
+                [], own.samples, own.max_tokens or usual.max_tokens, temperature, pick.seed, stop
+            )
+        elif workload.inputs.routing_bytes:
+            usual = dataclasses.replace(usual, routing_from=0)
+        self._size = usual.size
+        self._player = Player(workload, self._environment, table, self._row, generate, usual)
 
     def make_group(self, scorer: ScorerClient, with_reference: bool) -> Group:
-        environment, task = self._environment, self._task
-        if agent := environment.agent:
-            play = functools.partial(
-                self._workload.sandbox.run, functools.partial(self._with_agents, agent), True
-            )
-            prompt, prompt_ids, episodes = self._with_retries(agent.field, f"the agent {agent.name}", play)
-        else:
-            tools = [tool_responder(environment.tools)] * self._size if environment.tools else []
-            prompt, (prompt_ids, episodes) = self._row.prompt, self._play(self._row.prompt, tools)
+        environment = self._environment
+        episodes, scored = self._play()
+        call, sequences = self._call(episodes), [each for episode in episodes for each in episode.sequences]
+        prompt_ids = sequences[0].prompt_ids or []
+        for each in sequences:
+            each.prompt_ids = None if each.prompt_ids == prompt_ids else each.prompt_ids
+        reference = (
+            in_thread(lambda: scorer.reference(prompt_ids, sequences))
+            if with_reference and self._training
+            else None
+        )
+        others = [each for each in environment.rewards if each not in scored]
+        scores = in_parallel(functools.partial(self._score, each, call, episodes, scorer) for each in others)
+        scored |= zip(others, scores, strict=True)
+        for sequence, logprobs in zip(sequences, reference.result() if reference else (), strict=False):
+            sequence.reference_logprobs = logprobs
 
-        completions = [episode.completion for episode in episodes]
-        call = Call(
-            prompt,
+        parts = [Part(each.name, each.weight, scored[each]) for each in environment.rewards]
+        if name := environment.own_reward:
+            parts.insert(0, Part(name, 1, Scores([episode.reward for episode in episodes])))
+        whole, prompt = all(own.values for _, _, own in parts), roles_and_texts(call.prompts[0])
+        return Group(
+            environment=environment.spec.name,
+            row=self._row.index,
+            prompt=prompt,
+            prompt_ids=prompt_ids,
+            samples=[
+                self._sample(index, each, prompt, parts if whole else [])
+                for index, each in enumerate(episodes)
+            ],
+            metrics={name: value for _, _, own in parts for name, value in own.metrics.items()},
+        )
+
+    def _play(self) -> tuple[list[Episode], dict[LoadedReward, Scores]]:
+        """Returns the episodes, and the scores of the rewards that had to be called while they were under way."""
+        environment, player = self._environment, self._player
+        if program := environment.program:
+            retried = functools.partial(
+                self._with_retries, program.field, f"the program {program.name}".removesuffix(" program")
+            )
+            return in_parallel(
+                functools.partial(retried, player.program_tries(n)) for n in range(self._size)
+            ), {}
+        if agent := environment.agent:
+            play = functools.partial(environment.pool.run, functools.partial(player.with_agents, agent), True)
+            return self._with_retries(agent.field, f"the agent {agent.name}", play), {}
+        if factory := environment.factory:
+            play = functools.partial(environment.pool.run, self._play_instances, True)
+            return self._with_retries(factory.code.field, f"the environment {factory.code.name}", play)
+        return player.with_tools(), {}
+
+    def _play_instances(self, process: Process) -> tuple[list[Episode], dict[LoadedReward, Scores]]:
+        scored: dict[LoadedReward, Scores] = {}
+        with self._player.with_instances(process) as (episodes, keys):
+            for each in self._environment.rewards:
+                if isinstance(each, Function) and each.takes_instances:
+                    try:
+                        scored[each] = each.score_in(
+                            process, self._call(episodes), functools.partial(instances, keys)
+                        )
+                    except Fault as fault:
+                        fault.args = (f"had the reward {each.name}, which {fault}",)
+                        raise
+        return episodes, scored
+
+    def _call(self, episodes: list[Episode]) -> Call:
+        environment, step = self._environment, self._task.step
+        return Call(
+            [(environment.program and self._row.prompt) or each.prompt for each in episodes],
             self._row.columns,
-            [episode.messages for episode in episodes],
-            [completion.token_ids for completion in completions],
-            TrainerState(task.step - 1 if self._training else task.step, self._spec.training.steps),
+            [each.messages for each in episodes],
+            [each.token_ids for each in episodes],
+            TrainerState(step - 1 if self._training else step, self._spec.training.steps),
             environment.several_turns,
             [(each.turn.reasoning, each.turn.answer) for each in episodes]
             if environment.chat.reads_reasoning
             else None,
         )
-        reference = (
-            in_thread(lambda: scorer.reference(prompt_ids, completions))
-            if with_reference and self._training
-            else None
-        )
-        scores = _in_parallel(
-            functools.partial(self._score, reward, call, episodes, scorer) for reward in environment.rewards
-        )
-        for completion, logprobs in zip(completions, reference.result() if reference else (), strict=False):
-            completion.reference_logprobs = logprobs
-
-        parts = [
-            Part(reward.name, reward.weight, own)
-            for reward, own in zip(environment.rewards, scores, strict=True)
-        ]
-        if agent:
-            parts.insert(0, Part(agent.name, 1, Scores([episode.reward for episode in episodes])))
-        whole = all(own.values for _, _, own in parts)
-        return Group(
-            environment=environment.spec.name,
-            row=self._row.index,
-            prompt=roles_and_texts(prompt),
-            prompt_ids=prompt_ids,
-            samples=[
-                self._sample(index, episode, parts if whole else []) for index, episode in enumerate(episodes)
-            ],
-            metrics={name: value for own in scores for name, value in own.metrics.items()},
-        )
-
-    def _play(self, prompt: Prompt, responders: list[Responder]) -> tuple[list[int], list[Episode]]:
-        spec, workload, environment = self._spec, self._workload, self._environment
-        own, chat = environment.spec, environment.chat
-        max_tokens, temperature = spec.sampling.max_tokens, spec.sampling.temperature
-        if not self._training:
-            max_tokens = spec.evaluation.max_tokens or max_tokens
-            temperature = temperature if spec.evaluation.temperature is None else spec.evaluation.temperature
-        try:
-            [prompt_ids] = chat.encode([rendered := environment.render(self._table, self._row, prompt)])
-        except ValueError as error:
-            raise Fault(f"gave a prompt that cannot be used: {error}") from None
-        if len(prompt_ids) + max_tokens > workload.inputs.max_model_len:
-            raise Fault(f"gave a prompt of {len(prompt_ids)} tokens; raise spec.inference.maxModelLen")
-        routing_from = 0 if self._training and workload.inputs.routing_bytes else None
-        request = Generation(
-            prompt_ids, self._size, max_tokens, temperature, self._seed, own.stop or (), routing_from
-        )
-        conversation = Conversation(
-            request,
-            self._generate,
-            chat,
-            prompt,
-            chat.opening(rendered),
-            environment.schemas(self._row),
-            own.max_turns,
-        )
-        firsts = self._generate(request)
-        if not responders:
-            return prompt_ids, list(map(conversation.begin, firsts))
-        plays = (
-            functools.partial(conversation.play, index, first, responders[index])
-            for index, first in enumerate(firsts)
-        )
-        return prompt_ids, _in_parallel(plays)
-
-    def _with_agents(self, code: Code, process: Process) -> tuple[Prompt, list[int], list[Episode]]:
-        agents = [Agent(code, process, self._spec.env.reward_timeout_seconds) for _ in range(self._size)]
-        arguments = self._row.columns | {"prompt": self._row.prompt, "seed": self._seed}
-        try:
-            first, *others = _in_parallel(functools.partial(agent.reset, arguments) for agent in agents)
-            if any(other != first for other in others):
-                raise Fault(
-                    "gave a group's episodes different prompts; draw them from the `seed` that reset gets"
-                )
-            prompt = first or self._row.prompt
-            return prompt, *self._play(prompt, list(map(agent_responder, agents)))
-        finally:
-            # A failure to close does not spoil the episodes, and the log has its traceback.
-            with contextlib.suppress(Fault):
-                _in_parallel(agent.close for agent in agents)
 
     def _score(
         self, reward: LoadedReward, call: Call, episodes: list[Episode], scorer: ScorerClient
@@ -192,7 +175,7 @@ class GroupBuilder:
                 reward.field, f"the reward {reward.name}", lambda: reward.score(call, scorer)
             )
         except PersistentFault as fault:
-            self.failed = [self._line(call, episode, str(fault)) for episode in episodes]
+            self.failed = [self._line(episode, str(fault)) for episode in episodes]
             if self._training or self._spec.env.on_fault == "fail":
                 raise
             log.warning("%s; the evaluation goes without that row", fault)
@@ -213,38 +196,45 @@ class GroupBuilder:
             time.sleep(RETRY_SECONDS * 2**retries)
         raise PersistentFault(message)
 
-    def _sample(self, index: int, episode: Episode, parts: list[Part]) -> Sample:
+    def _sample(self, index: int, episode: Episode, usual_prompt: Prompt, parts: list[Part]) -> Sample:
         reward, rewards, extra = combined(parts, index)
         if abs(reward or 0) > MAX_REWARD:
             raise PersistentFault(
                 f"{self._environment.field}.rewards: on {self.where}, the weighted sum is beyond {MAX_REWARD:g}"
             )
-        fields: dict[str, Any] = dict(episode.completion)
-        messages = episode.messages if episode.messages[1:] else None
+        main, *branches = episode.sequences
+        prompt = roles_and_texts(episode.prompt)
         return Sample(
-            **fields, text=self._text(episode), messages=messages, reward=reward, rewards=rewards, extra=extra
+            **dict(main) | {"finish_reason": "length" if episode.truncated else "stop"},
+            prompt=None if prompt == usual_prompt else prompt,
+            branches=branches,
+            text=self._text(episode),
+            messages=episode.messages if episode.messages[1:] else None,
+            reward=reward,
+            rewards=rewards,
+            extra=extra,
         )
 
     def _text(self, episode: Episode) -> str:
         """Returns the sample's text. For an episode of several turns, it includes the replies."""
         if not episode.messages[1:]:
             return episode.turn.text
-        return episode.opening + self._environment.chat.decode(episode.completion.token_ids)
+        return episode.opening + self._environment.chat.decode(episode.sequences[0].token_ids)
 
-    def _line(self, call: Call, episode: Episode, error: str) -> dict[str, Any]:
-        agent = self._environment.agent
+    def _line(self, episode: Episode, error: str) -> dict[str, Any]:
+        own = self._environment.own_reward
         return {
             "step": self._task.step,
             "group": self._task.slot,
             "environment": self._environment.spec.name,
             "held_out": self._table is self._environment.held_out,
             "row": self._row.index,
-            "prompt": roles_and_texts(call.prompt),
+            "prompt": roles_and_texts(episode.prompt),
             "completion": self._text(episode),
             **({"messages": episode.messages} if episode.messages[1:] else {}),
-            "completion_ids": list(episode.completion.token_ids),
-            "finish_reason": episode.completion.finish_reason,
-            "rewards": {agent.name: episode.reward} if agent else {},
+            "completion_ids": episode.token_ids,
+            "finish_reason": "length" if episode.truncated else "stop",
+            "rewards": {own: episode.reward} if own else {},
             "error": error,
         }
 
@@ -255,12 +245,3 @@ def _is_solved_at(
     own = environments[index]
     assert own.train
     return is_solved(own.spec.name, own.train.index_at(position))
-
-
-def _in_parallel(calls: Iterable[Callable[[], T]]) -> list[T]:
-    """Runs the calls in threads. If several fail, `ProcessLost` is raised last, since another may have caused it."""
-    futures = [in_thread(call) for call in calls]
-    errors = [error for future in futures if (error := future.exception())]
-    if errors:
-        raise min(errors, key=lambda error: isinstance(error, ProcessLost))
-    return [future.result() for future in futures]

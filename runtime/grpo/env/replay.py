@@ -15,7 +15,7 @@ from grpo.data.table import Table
 from grpo.env.environment import LoadedEnvironment
 from grpo.env.rewards.kinds import Classifiers
 from grpo.env.rewards.scores import Call, Part, Scores, TrainerState, combined
-from grpo.env.user_code.sandbox import Fault
+from grpo.env.user_code.pool import Fault
 from grpo.env.workload import Workload
 from grpo.spec import SpecError
 
@@ -80,8 +80,9 @@ def call_of(
 ) -> Call:
     first, chat, tokenizer = group[0], environment.chat, workload.tokenizer
     row = table.row(first.row)
-    prompt = as_prompt(first.prompt) if environment.agent and first.prompt else row.prompt
-    opening, tools = chat.opening(environment.render(table, row, prompt)), environment.schemas(row)
+    own = environment.spec.makes_prompts and not (environment.program and row.prompt)
+    prompts = [as_prompt(each.prompt) if own and each.prompt else row.prompt for each in group]
+    opening, tools = chat.opening(environment.render(table, row, prompts[0] or "?")), environment.schemas(row)
 
     def last_turn(written: CompletionLine) -> Turn:
         if written.messages:
@@ -97,7 +98,7 @@ def call_of(
 
     turns = list(map(last_turn, group))
     return Call(
-        prompt,
+        prompts,
         row.columns,
         [each.messages or [turn.message] for each, turn in zip(group, turns, strict=True)],
         [each.completion_ids or token_ids(each) for each in group],
@@ -116,10 +117,15 @@ def _score(
     except (LookupError, TypeError, ValueError) as error:
         raise SpecError(f"{places[0]}: its prompt or its messages cannot be used: {error}") from None
     parts, errors = [], []
-    # An agent's steps cannot be replayed, so its reward is taken from the line.
-    if agent := environment.agent:
-        parts.append(Part(agent.name, 1, Scores([each.rewards.get(agent.name) for each in group])))
+    # An episode cannot be played again, so the rewards that need it are taken from the line.
+    if name := environment.own_reward:
+        parts.append(Part(name, 1, Scores([each.rewards.get(name) for each in group])))
     for each in environment.rewards:
+        if each.takes_instances:
+            parts.append(
+                Part(each.name, each.weight, Scores([line.rewards.get(each.name) for line in group]))
+            )
+            continue
         try:
             scores = each.score(call, scorer)
         except Fault as fault:
@@ -157,7 +163,11 @@ def _source(workload: Workload, place: str, line: CompletionLine) -> tuple[Loade
         environment.refuse_mapping(table, row.mapping)
     if row.tools:
         environment.chat.require_calls(f"{row.where} has tools, and so the run")
-    if line.prompt and not environment.agent and roles_and_texts(line.prompt) != roles_and_texts(row.prompt):
+    if (
+        line.prompt
+        and not environment.spec.makes_prompts
+        and roles_and_texts(line.prompt) != roles_and_texts(row.prompt)
+    ):
         advice = "" if line.held_out else "; for an evaluation's samples, pass --held-out"
         raise SpecError(f"{place}: prompt: is not that of {row.where}{advice}")
     return environment, table

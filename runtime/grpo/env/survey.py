@@ -43,7 +43,7 @@ def survey(environment: LoadedEnvironment, table: Table, progress: Progress) -> 
         table.field,
         table.dataset.model_dump(),
         spec.model_dump(include={"prompt_template", "max_prompt_tokens"}),
-        environment.tools and environment.tools.schemas,
+        environment.shared_schemas or None,
         # Hashing a tokenizer is slow, so it is skipped for a dataset that is not cached.
         environment.chat.digest if table.folder == cache.root() else None,
         versions(),
@@ -57,6 +57,7 @@ def survey(environment: LoadedEnvironment, table: Table, progress: Progress) -> 
 def _measure(environment: LoadedEnvironment, table: Table, progress: Progress, folder: Path) -> None:
     found, left_out, limit = Survey(), array.array("q"), environment.spec.max_prompt_tokens or 2**31
     without_function: dict[str, str] = {}
+    known = {each["function"]["name"] for each in environment.shared_schemas}
     for rows, prompts in _batches(environment, table):
         for row, token_ids in zip(rows, environment.chat.encode(prompts), strict=True):
             if not token_ids:
@@ -71,9 +72,9 @@ def _measure(environment: LoadedEnvironment, table: Table, progress: Progress, f
                 found.images_at = f"{row.where} has images in the column {column!r}"
             if row.tools:
                 found.tools_at = found.tools_at or row.where
-            if row.tools and environment.tools and not without_function:
+            if row.tools and known and not without_function:
                 names = (each["function"]["name"] for each in row.tools)
-                without_function = {name: row.where for name in names if name not in environment.tools}
+                without_function = {name: row.where for name in names if name not in known}
         progress(f"Checking {table.name}", rows[-1].index + 1, table.count)
     found.warnings = list(environment.chat.warnings)
     for name, where in list(without_function.items())[:1]:
@@ -96,7 +97,8 @@ def _batches(environment: LoadedEnvironment, table: Table) -> Iterator[tuple[lis
     rows, prompts, size = [], [], 0
     for row in table.all_rows():
         try:
-            prompt = environment.render(table, row)
+            # An empty prompt is one that a program or an environment class will make.
+            prompt = environment.render(table, row, row.prompt or "?")
         except ValueError as error:
             raise SpecError(f"{table.field}: {row.where} cannot be used: {error}") from None
         rows.append(row)

@@ -81,9 +81,7 @@ class Worker:
                     settings.state / f"atropos-{each.spec.name}.yaml",
                     f"{each.field}.atropos.script",
                 )
-                self._start(
-                    atropos.keep_running, each.script, field, config, file, workload.sandbox.variables
-                )
+                self._start(atropos.keep_running, each.script, field, config, file, workload.pool.variables)
         # Without this, the garbage collector would walk everything imported, just as a step's groups arrive.
         gc.freeze()
         self._start(self._lease_forever)

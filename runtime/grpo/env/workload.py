@@ -2,9 +2,10 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from grpo.chat.chat import Chat
 from grpo.clients.archives import Archives
@@ -14,30 +15,34 @@ from grpo.data.pass_rates import keep_within_range
 from grpo.data.store import Progress
 from grpo.data.table import Table, require_disjoint
 from grpo.env.environment import LoadedEnvironment
-from grpo.env.episodes import agents
 from grpo.env.episodes.tools import Tools
+from grpo.env.loading import Loader
 from grpo.env.rewards.kinds import Function, LoadedReward, Model, Service
 from grpo.env.survey import Survey, survey
 from grpo.env.user_code import packages
-from grpo.env.user_code.code import Code
-from grpo.env.user_code.lookup import examine, find_code, find_script, require_columns
-from grpo.env.user_code.sandbox import Sandbox
+from grpo.env.user_code.lookup import find_script
+from grpo.env.user_code.pool import ProcessPool
 from grpo.models.experts import Experts, replayed
 from grpo.models.families import PACKED_TYPES, has_vision_tower, served_from_own_folder, slides_in_every_layer
 from grpo.models.pretrained import locate_model, pinned, require_weights
 from grpo.models.tokenizer import load_tokenizer, trainable_config
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Environment, Reward
-from grpo.spec.plan import plan
+from grpo.spec.plan import UNISOLATED, Variable, plan
 from grpo.spec.run import POLICY
 from grpo.spec.vllm_flags import OWNED_WITH_FOLDER, OWNED_WITH_WINDOW, check_extra_args
 
+if TYPE_CHECKING:
+    from grpo.env.endpoint.server import Endpoint
+
 UNSEEN_PROMPT_TOKENS = 1024
 """The room that an unset `maxModelLen` leaves for prompts that come from an agent or from Atropos."""
+UNSEEN_PROGRAM_TOKENS = 8192
+"""A program's prompts also hold its tools' replies."""
 
 
-Tables = tuple[Table | None, Table | None]
-"""The rows to train on, and the held-out ones."""
+Tables = dict[str, Table]
+"""An environment's rows, as `dataset` and `evalDataset`."""
 
 
 class Workload:
@@ -54,40 +59,86 @@ class Workload:
         """Raises `SpecError`, naming the field, for whatever would stop the run later."""
         self.spec, self._base, self._scratch, self._progress = spec, base, scratch, progress
         self.revisions = dict(revisions)
+        self._endpoint: Endpoint | None = None
+        self._starting = threading.Lock()
         model = locate_model(spec, base, revisions)
-        self.files = Files(spec.files, base, scratch / "files", spec.include)
+        has_commands = any(each.program and each.program.command for each in spec.environments)
+        self.files = Files(spec.files, base, scratch / "files", spec.include, together=has_commands)
         self.warnings: list[str] = []
         self.notes: list[str] = []
         # An earlier start may have left its copies of the rows there.
         shutil.rmtree(scratch / "rows", ignore_errors=True)
         fields = {f"spec.environments[{index}]": each for index, each in enumerate(spec.environments)}
-        tables = {field: self._read_data(each, field) for field, each in fields.items()}
-        held_out = sum(len(own) for _, own in tables.values() if own)
-        takes_training_rows = bool(spec.evaluate_only and spec.evaluate_only.rows == "dataset")
-        _require_rows_to_evaluate(spec, held_out)
+        # Files are read first, since that finds mistakes sooner than installing packages does.
+        from_files = {field: self._read_data(each, field) for field, each in fields.items()}
+        if all(each.path for own in spec.environments for each in own.datasets.values()):
+            _require_rows_to_evaluate(spec, from_files.values())
         installed = packages.installed(spec.env.packages, archives)
-        self.sandbox = Sandbox(
+        self.pool = ProcessPool(
             spec.env.processes, installed, self.files.folders[-1] if spec.include else None
         )
         try:
-            code = {field: self._load_code(each, field, tables[field]) for field, each in fields.items()}
+            self._require_sandbox()
+            loaders = {
+                field: Loader(each, field, self.files, self.pool, scratch) for field, each in fields.items()
+            }
+            tables = {
+                field: from_files[field] | self._read_data(each, field, loaders[field])
+                for field, each in fields.items()
+            }
+            _require_rows_to_evaluate(spec, tables.values())
+            code = {
+                field: self._load_code(each, field, tables[field], loaders[field])
+                for field, each in fields.items()
+            }
             self.model = pinned(model, POLICY)
             self.config = trainable_config(self.model)
             self.tokenizer = load_tokenizer(self.model)
-            self.environments: list[LoadedEnvironment] = []
-            for field, each in fields.items():
-                (train, held), chat = tables[field], self._chat(each, field)
-                evaluated = train if takes_training_rows else held
-                self.environments.append(
-                    LoadedEnvironment(each, field, chat, train, held, *code[field], evaluated)
+            evaluated = spec.evaluate_only.rows if spec.evaluate_only else "evalDataset"
+            self.environments = [
+                LoadedEnvironment(
+                    each,
+                    field,
+                    self._chat(each, field),
+                    tables[field].get("dataset"),
+                    tables[field].get("evalDataset"),
+                    evaluated=tables[field].get(evaluated),
+                    **code[field],
                 )
+                for field, each in fields.items()
+            ]
             for environment in self.environments:
                 _require_format(environment)
             if for_training:
                 self._measure()
         except BaseException:
-            self.sandbox.close()
+            self.pool.close()
             raise
+
+    @property
+    def endpoint(self) -> "Endpoint":
+        """The server through which programs call the model. It starts when it is first needed."""
+        from grpo.env.endpoint.server import Endpoint
+
+        with self._starting:
+            self._endpoint = self._endpoint or Endpoint(self.spec.model.name)
+        return self._endpoint
+
+    def _require_sandbox(self) -> None:
+        if not (sandbox := self.spec.sandbox_in_use):
+            return
+        if sandbox.isolation == "none":
+            self.pool.variables[Variable.SANDBOX] = UNISOLATED
+            self.warnings.append(
+                "spec.sandbox.isolation: is none, so code that the model wrote can do all that you can"
+            )
+        else:
+            from grpo.sandbox.backends import SandboxError, backend
+
+            try:
+                backend()
+            except SandboxError as error:
+                raise SpecError(f"spec.sandbox: {error}") from None
 
     def _measure(self) -> None:
         """Makes the checks that only training needs, which go through every row, and sets `inputs`."""
@@ -130,45 +181,46 @@ class Workload:
                     "experts anew; spec.algorithm.replayRouting: false says that you accept this"
                 )
 
-    def _read_data(self, spec: Environment, field: str) -> Tables:
+    def _read_data(self, spec: Environment, field: str, loader: Loader | None = None) -> Tables:
+        """Reads the datasets that are files or, with a `loader`, those that are functions."""
         common = (spec.prompt_template, self.files, self.revisions, self._scratch / "rows", self._progress)
-        train, held_out = (
-            Table(dataset, f"{field}.{name}", *common) if dataset else None
-            for name, dataset in (("dataset", spec.dataset), ("evalDataset", spec.eval_dataset))
-        )
-        if train and held_out:
-            require_disjoint(train, held_out)
-        self.warnings += [warning for table in (train, held_out) if table for warning in table.warnings]
-        return train, held_out
+        needs_prompts, tables = not (spec.runs_a_program or spec.environment_factory), {}
+        for name, dataset in spec.datasets.items():
+            if bool(dataset.function) == bool(loader):
+                at, seed = f"{field}.{name}", self.spec.seed + (name == "evalDataset" and not spec.verifiers)
+                written = loader.rows(dataset, at, seed) if loader else None
+                tables[name] = Table(dataset, at, *common, written, needs_prompts)
+        if len(tables) == 2:
+            require_disjoint(*tables.values())
+        self.warnings += [warning for table in tables.values() for warning in table.warnings]
+        return tables
 
-    def _load_code(
-        self, spec: Environment, field: str, both: Tables
-    ) -> tuple[tuple[LoadedReward, ...], Tools | None, Code | None, Path | None]:
-        """Loads and returns the environment's rewards, tools, agent and Atropos script."""
-        tables, tools, agent, script = list(filter(None, both)), None, None, None
-        rewards = tuple(
-            self._load_reward(reward, f"{field}.rewards[{index}]", tables)
-            for index, reward in enumerate(spec.rewards or ())
-        )
-        if spec.tools:
-            tools = Tools(
-                spec.tools, f"{field}.tools", self.files, self.sandbox, self.spec.env.reward_timeout_seconds
-            )
-        if spec.agent:
-            agent = find_code(spec.agent, f"{field}.agent", self.files, self.sandbox)
-            required = examine(agent, self.sandbox, agents.required_columns)
-            for table in tables:
-                require_columns(agent, required, agents.ARGUMENTS, table.columns, table.field)
-        if spec.atropos and spec.atropos.script:
-            script = find_script(spec.atropos.script, f"{field}.atropos.script", self.files)
-        return rewards, tools, agent, script
+    def _load_code(self, spec: Environment, field: str, both: Tables, loader: Loader) -> dict[str, Any]:
+        """Returns the fields of `LoadedEnvironment` that are code."""
+        tables, seconds = list(both.values()), self.spec.env.reward_timeout_seconds
 
-    def _load_reward(self, reward: Reward, field: str, tables: list[Table]) -> LoadedReward:
-        if reward.url:
-            return Service(reward, field, self.spec)
-        if reward.model:
-            return Model(reward, field, self._base, self.revisions)
-        return Function(reward, field, self.spec, self.files, self.sandbox, tables)
+        def load(reward: Reward, at: str) -> LoadedReward:
+            if reward.url:
+                return Service(reward, at, self.spec)
+            if reward.model:
+                return Model(reward, at, self._base, self.revisions)
+            pool = self.pool if reward.builtin else loader.pool
+            return Function(reward, at, self.spec, self.files, pool, tables, bool(spec.environment_factory))
+
+        script = spec.atropos and spec.atropos.script
+        return {
+            "pool": loader.pool,
+            "rewards": tuple(
+                load(each, f"{field}.rewards[{index}]") for index, each in enumerate(spec.rewards or ())
+            ),
+            "tools": Tools(spec.tools, f"{field}.tools", self.files, loader.pool, seconds)
+            if spec.tools
+            else None,
+            "agent": loader.agent(tables),
+            "factory": loader.factory(tables),
+            "program": loader.program(tables),
+            "script": find_script(script, f"{field}.atropos.script", self.files) if script else None,
+        }
 
     def _chat(self, spec: Environment, field: str) -> Chat:
         source: str | None = None
@@ -225,8 +277,10 @@ class Workload:
             raise SpecError(
                 f"spec.inference.maxModelLen: is {chosen}, but the model's context is {context} tokens"
             )
-        if any(each.agent or each.atropos for each in spec.environments):
-            needed = min(max(needed, spec.longest_completion + UNSEEN_PROMPT_TOKENS), context or 2**31)
+        for each in spec.environments:
+            if each.makes_prompts:
+                unseen = UNSEEN_PROGRAM_TOKENS if each.runs_a_program else UNSEEN_PROMPT_TOKENS
+                needed = min(max(needed, spec.longest_completion + unseen), context or 2**31)
         return chosen or needed
 
     def _check_extra_args(self, max_model_len: int) -> None:
@@ -243,7 +297,8 @@ class Workload:
             raise SpecError(f"spec.inference.extraArgs: {error}") from None
 
 
-def _require_rows_to_evaluate(spec: RunSpec, held_out: int) -> None:
+def _require_rows_to_evaluate(spec: RunSpec, tables: Iterable[Tables]) -> None:
+    held_out = sum(len(each.get("evalDataset", ())) for each in tables)
     if not spec.evaluate_only:
         if held_out > MAX_EVAL_ROWS:
             raise SpecError(
@@ -251,7 +306,7 @@ def _require_rows_to_evaluate(spec: RunSpec, held_out: int) -> None:
             )
         if spec.evaluation.keep_best and not held_out:
             raise SpecError("spec.evaluation.keepBest: needs an environment with an evalDataset")
-    elif not any(each.dataset for each in spec.environments):
+    elif not any(each.datasets for each in spec.environments):
         raise SpecError("spec.environments: none has rows to evaluate, since Atropos makes its own")
     elif spec.evaluate_only.rows == "evalDataset" and not held_out:
         raise SpecError(
@@ -265,4 +320,4 @@ def _require_format(environment: LoadedEnvironment) -> None:
         if reward.reads_answers:
             environment.chat.require_reasoning(f"the reward {reward.name}")
     if environment.several_turns:
-        environment.chat.require_turns(environment.tools.schemas if environment.tools else None)
+        environment.chat.require_turns(environment.shared_schemas or None)

@@ -26,7 +26,7 @@ class Results:
                 dataset, inputs.hashes[f"spec.environments[{index}].{spec.evaluate_only.rows}.path"]
             )
             for index, each in enumerate(spec.environments)
-            if (dataset := each.eval_dataset if self._held_out else each.dataset)
+            if (dataset := each.datasets.get(spec.evaluate_only.rows))
         }
         rates, samples = outputs.folder / PASS_RATES, outputs.folder / EVAL_SAMPLES
         rows = min(_keep_lines(rates), _keep_lines(samples) // spec.evaluation.samples)

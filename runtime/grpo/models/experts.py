@@ -22,7 +22,7 @@ REPLAYED_TYPES = frozenset(
 class Experts(NamedTuple):
     layers: int
     """All of the model's layers are counted. The routing of one without experts is zeros."""
-    count: int
+    total: int
     chosen: int
     """The number of experts that a token passes in a layer."""
 
@@ -37,7 +37,7 @@ class Experts(NamedTuple):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of an expert's number in stored routing, which is also vLLM's."""
-        return np.dtype(np.uint8 if self.count <= 256 else "<u2")
+        return np.dtype(np.uint8 if self.total <= 256 else "<u2")
 
     @property
     def bytes_per_token(self) -> int:

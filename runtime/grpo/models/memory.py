@@ -46,7 +46,7 @@ def cache_bytes(shape: Shape, spec: RunSpec, max_model_len: int, gpu_bytes: floa
     It holds all samples in flight if that takes little memory, and always at least one sequence of full length.
     """
     per_token, longest = shape.cache_bytes_per_token(plan(spec).dtype_bytes), max_model_len + BLOCK_TOKENS
-    several_turns = any(each.agent or each.tools or each.atropos for each in spec.environments)
+    several_turns = any(each.tools or each.makes_prompts for each in spec.environments)
     shared_prompt = 0 if several_turns else max(max_model_len - spec.longest_completion, 0)
     # Older batches count as half, since they are partly done. If the cache runs out, vLLM makes some samples wait.
     sequences = _sequences(spec, batches=1 + spec.training.max_staleness / 2)

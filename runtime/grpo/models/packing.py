@@ -1,49 +1,19 @@
-"""Lays samples end to end, with no padding and with each group's prompt only once.
-
-A pack holds first every shared prefix (a prompt without its last token), and then every sample's own
-part (that last token, and the completion without its last). So each position of an own part predicts one
-token of the completion, and is trained if the model wrote that token:
-
-    tokens    p0 p1 | p2 a0 a1 | p2 b0
-    targets         | a0 a1 a2 | b0 b1
-
-A prefix attends to itself, and an own part to its prefix and itself.
-"""
+"""Cuts a batch into micro-batches, and packs each one's samples end to end, with no padding."""
 
 import bisect
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 from grpo.models.experts import Experts
+from grpo.models.prefix_tree import Episode, lay_out
 
-
-class Episode(NamedTuple):
-    """One sample, with everything that the loss needs to know about it."""
-
-    prompt_ids: list[int]
-    token_ids: list[int]
-    logprobs: list[float] | None
-    advantage: float | list[float]
-    weight: float
-    """The weight that each of its trained tokens has in the update's loss."""
-    temperature: float = 1
-    observed: Sequence[tuple[int, int]] = ()
-    reference_logprobs: list[float] | None = None
-    version: int = -1
-    routing: bytes | None = None
-    prompt_routing: bytes | None = None
-    """These two are the sampler's experts for the episode's own part, and for its prefix."""
-
-    @property
-    def length(self) -> int:
-        """The number of tokens that the model reads."""
-        return len(self.prompt_ids) + len(self.token_ids) - 1
+__all__ = ["FILLER", "Episode", "Pack", "Segments", "micro_batches", "micro_batches_by_rank", "pack"]
 
 
 FILLER = Episode([0], [0], None, 0, 0)
@@ -61,8 +31,10 @@ class Segments:
     longest: int
     previous: torch.Tensor
     """For each position, the one before it in its sequence, or -1."""
-    prefix_of: torch.Tensor
-    """For each episode, the segment that is its prefix, or -1. The episodes' own segments follow the prefixes."""
+    depths: torch.Tensor
+    """For each segment, how many segments lead to it. This never falls from one to the next."""
+    last_of: torch.Tensor
+    """For each episode, the segment in which it ends."""
 
 
 @dataclass
@@ -92,12 +64,9 @@ class Pack:
 
         A row is padded on the right, where a causal model needs no mask to ignore it.
         """
-        keys, starts = (
-            self.segments.key_index,
-            self.segments.key_starts[-len(self.segments.prefix_of) - 1 :].long(),
-        )
+        keys, starts, last = self.segments.key_index, self.segments.key_starts.long(), self.segments.last_of
         columns = torch.arange(self.segments.longest, device=keys.device)
-        places = torch.minimum(starts[:-1, None] + columns, starts[1:, None] - 1)
+        places = torch.minimum(starts[last, None] + columns, starts[last + 1, None] - 1)
         return keys[places], self.sequences * len(columns) + self.position_ids[self.trained]
 
     def sequence_sums(self, values: torch.Tensor) -> torch.Tensor:
@@ -120,10 +89,7 @@ def micro_batches_by_rank(
         return _filled([micro_batches(by_length[each::ranks], max_tokens, packed) for each in range(ranks)])
     if ranks == 1:
         return [micro_batches(episodes, max_tokens)]
-    costs = np.array([len(each.token_ids) for each in episodes])
-    costs += [
-        len(b.prompt_ids) * (a.prompt_ids != b.prompt_ids) for a, b in itertools.pairwise([FILLER, *episodes])
-    ]
+    costs = np.array([each.length for each in episodes]) - _shared(episodes)
     owners = (costs.cumsum() - costs / 2) * ranks // costs.sum()
     owned = (list(itertools.compress(episodes, owners == each)) for each in range(ranks))
     return _filled([micro_batches(each, max_tokens) for each in owned])
@@ -140,7 +106,9 @@ def micro_batches(episodes: list[Episode], max_tokens: int, packed: bool = True)
     They are made even because on a GPU a small remainder takes almost as long as a full micro-batch.
     """
 
-    cut = _cut if packed else _cut_into_rows
+    cut: Callable[..., Iterator[list[Episode]]] = _cut_into_rows
+    if packed:
+        cut = functools.partial(_cut, shared=_shared(episodes))
 
     def count(limit: int) -> int:
         return len(list(cut(episodes, limit)))
@@ -150,16 +118,20 @@ def micro_batches(episodes: list[Episode], max_tokens: int, packed: bool = True)
     return list(cut(episodes, max_tokens))
 
 
-def _cut(episodes: list[Episode], max_tokens: int) -> Iterator[list[Episode]]:
+def _shared(episodes: list[Episode]) -> list[int]:
+    """For each episode, count the tokens that it does not add to a pack that ends with the one before it."""
+    return [later.shared_with(earlier) for earlier, later in itertools.pairwise([FILLER, *episodes])]
+
+
+def _cut(episodes: list[Episode], max_tokens: int, shared: list[int]) -> Iterator[list[Episode]]:
     """Cut the episodes in order, so that groups stay together. An episode over `max_tokens` goes alone."""
     batch: list[Episode] = []
     tokens = 0
-    for episode in episodes:
-        own, prefix = len(episode.token_ids), len(episode.prompt_ids) - 1
-        added = own if batch and batch[-1].prompt_ids == episode.prompt_ids else own + prefix
+    for episode, saved in zip(episodes, shared, strict=True):
+        added = episode.length - (saved if batch else 0)
         if batch and tokens + added > max_tokens:
             yield batch
-            batch, tokens, added = [], 0, own + prefix
+            batch, tokens, added = [], 0, episode.length
         batch.append(episode)
         tokens += added
     if batch:
@@ -182,36 +154,21 @@ def _cut_into_rows(episodes: list[Episode], max_tokens: int) -> Iterator[list[Ep
 
 def pack(episodes: list[Episode], device: torch.device, experts: Experts | None = None) -> Pack:
     """Lay out the episodes. With `experts`, the pack has their routing."""
-    groups = [
-        (prompt, list(group)) for prompt, group in itertools.groupby(episodes, lambda each: each.prompt_ids)
-    ]
-    tokens: list[int] = []
-    positions, keys, previous = [], [], []
+    segments, depths, paths = lay_out(episodes)
+    keys = [paths[index][:end] for index, _, end in segments]
+    previous = [np.append(-1, paths[index])[start:end] for index, start, end in segments]
+    last = {index: number for number, (index, _, _) in enumerate(segments)}
 
-    def add(segment: list[int], prefix: np.ndarray) -> np.ndarray:
-        places = np.arange(len(tokens), len(tokens) + len(segment))
-        if segment:
-            tokens.extend(segment)
-            positions.append(np.arange(len(prefix), len(prefix) + len(segment)))
-            keys.append(np.concatenate([prefix, places]))
-            previous.append(np.concatenate([prefix[-1:] if len(prefix) else [-1], places[:-1]]))
-        return places
+    def in_pack_order(by_episode: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate([by_episode[index][start:end] for index, start, end in segments])
 
-    prefixes = [add(prompt[:-1], np.arange(0)) for prompt, _ in groups]
-    numbers = np.cumsum([len(each) > 0 for each in prefixes]) - 1
-    prefix_of = [
-        number if len(prefix) else -1
-        for number, prefix, (_, group) in zip(numbers, prefixes, groups, strict=True)
-        for _ in group
-    ]
     trained, targets = [], []
-    for (prompt, group), prefix in zip(groups, prefixes, strict=True):
-        for episode in group:
-            written = np.ones(len(episode.token_ids), bool)
-            for start, end in episode.observed:
-                written[start:end] = False
-            trained.append(add([prompt[-1], *episode.token_ids[:-1]], prefix)[written])
-            targets.append(np.asarray(episode.token_ids)[written])
+    for episode, path in zip(episodes, paths, strict=True):
+        written = np.ones(len(episode.token_ids), bool)
+        for start, end in episode.observed:
+            written[start:end] = False
+        trained.append(path[-len(written) :][written])
+        targets.append(np.asarray(episode.token_ids)[written])
 
     def tensor(values: ArrayLike, dtype: type) -> torch.Tensor:
         host = torch.from_numpy(np.asarray(values, dtype=dtype))
@@ -225,25 +182,20 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
             np.concatenate([np.broadcast_to(np.asarray(each, dtype), len(own)) for each, own in pairs]), dtype
         )
 
-    routing = None
-    if experts:
-        parts = [(group[0].prompt_routing, len(prompt) - 1) for prompt, group in groups]
-        parts += [(each.routing, len(each.token_ids)) for each in episodes]
-        unknown = np.full((1, experts.layers, experts.chosen), -1, np.int16)
-        rows = [experts.decoded(own) if own else unknown.repeat(count, 0) for own, count in parts]
-        routing = tensor(np.concatenate(rows), np.int32)
-
     references = [each.reference_logprobs for each in episodes]
+    tokens = [np.array(each.prompt_ids + each.token_ids) for each in episodes]
+    routing = experts and in_pack_order([_routing(each, experts) for each in episodes])
     return Pack(
-        input_ids=tensor(tokens, np.int64),
-        position_ids=tensor(np.concatenate(positions), np.int64),
+        input_ids=tensor(in_pack_order(tokens), np.int64),
+        position_ids=tensor(np.concatenate([np.arange(start, end) for _, start, end in segments]), np.int64),
         segments=Segments(
             key_index=tensor(np.concatenate(keys), np.int64),
-            query_starts=tensor(np.cumsum([0, *map(len, positions)]), np.int32),
+            query_starts=tensor(np.cumsum([0, *map(len, previous)]), np.int32),
             key_starts=tensor(np.cumsum([0, *map(len, keys)]), np.int32),
             longest=max(map(len, keys)),
             previous=tensor(np.concatenate(previous), np.int64),
-            prefix_of=tensor(prefix_of, np.int64),
+            depths=tensor(depths, np.int64),
+            last_of=tensor([last[index] for index in range(len(episodes))], np.int64),
         ),
         trained=by_token(trained, np.int64),
         targets=by_token(targets, np.int64),
@@ -254,5 +206,11 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         versions=by_token((each.version for each in episodes), np.int32),
         sequences=by_token(range(len(episodes)), np.int64),
         reference_logprobs=by_token(references) if all(references) else None,
-        routing=routing,
+        routing=None if routing is None else tensor(routing, np.int32),
     )
+
+
+def _routing(episode: Episode, experts: Experts) -> np.ndarray:
+    unknown = np.full((1, experts.layers, experts.chosen), -1, np.int16)
+    parts = ((episode.prompt_routing, len(episode.prompt_ids) - 1), (episode.routing, len(episode.token_ids)))
+    return np.concatenate([experts.decoded(own) if own else unknown.repeat(count, 0) for own, count in parts])

@@ -35,7 +35,7 @@ class Outcome(BaseModel):
             sample_rewards=[sample.reward for sample in group.samples],
             rewards=_collected(pair for sample in group.samples for pair in sample.rewards.items()),
             logged=group.metrics,
-            completion_tokens=sum(sample.written for sample in group.samples),
+            completion_tokens=sum(sample.all_written for sample in group.samples),
             truncated=sum(sample.finish_reason == "length" for sample in group.samples),
         )
 
@@ -47,13 +47,13 @@ class Outcome(BaseModel):
 def batch_metrics(step: int, batch: Batch) -> dict[str, Any]:
     samples = [sample for group in batch.groups for sample in group.samples]
     drops, outcomes = Counter(batch.dropped), list(map(Outcome.of, batch.groups))
-    known = [sample.logprobs for sample in samples if sample.logprobs]
+    known = [each.logprobs for group in batch.groups for each in group.sequences if each.logprobs]
     return {
         "step": step,
         **_of_groups(outcomes),
         "environments": {name: _of_groups(own) for name, own in _by_environment(outcomes).items()},
-        "staleness": step - 1 - min(sample.oldest.step for sample in samples),
-        "completion_length": statistics.fmean(sample.written for sample in samples),
+        "staleness": step - 1 - min(group.versions[0].step for group in batch.groups),
+        "completion_length": statistics.fmean(sample.all_written for sample in samples),
         "entropy": -sum(map(sum, known)) / sum(map(len, known)) if known else None,
         "no_spread_fraction": _mean(not _teaches(group) for group in batch.groups),
         "refilled_fraction": drops["no_spread"] / (drops["no_spread"] + len(batch.groups)),

@@ -12,7 +12,7 @@ def guarded_group(signal_name: str) -> subprocess.Popen[bytes]:
 
 def kill_descendants(pid: int) -> None:
     """Kills all the processes below this one, including those that have left its group."""
-    import psutil  # Each sandbox process imports this module, and starts faster without psutil.
+    import psutil  # Each pool process imports this module, and starts faster without psutil.
 
     try:
         descendants = psutil.Process(pid).children(recursive=True)

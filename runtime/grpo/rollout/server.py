@@ -1,6 +1,7 @@
 """The rollout API's routes, and the role that serves them."""
 
 import logging
+import math
 import os
 import socket
 import sqlite3
@@ -26,8 +27,13 @@ log = logging.getLogger(__name__)
 def body_limit(spec: RunSpec, inputs: m.Inputs | None = None) -> int:
     """Returns a limit on request bodies that fits the largest group that the run can make, with its prompt."""
     samples = max(spec.sampling.group_size, spec.evaluation.samples)
-    routing = 4 * inputs.routing_bytes * samples * inputs.max_model_len // 3 if inputs else 0
-    return 2**23 + routing + 96 * samples * max(spec.longest_completion, spec.inference.max_model_len or 0)
+    # Each turn of a program may start a branch, which has a whole prompt.
+    turns = max((each.max_turns for each in spec.environments if each.runs_a_program), default=1)
+    longest = max(spec.longest_completion, spec.inference.max_model_len or 0)
+    if inputs and (inputs.routing_bytes or any(each.makes_prompts for each in spec.environments)):
+        longest = inputs.max_model_len
+    token_bytes = 96 + (math.ceil(4 / 3 * inputs.routing_bytes) if inputs else 0)
+    return 2**23 + token_bytes * samples * turns * longest
 
 
 def create_app(coordinator: Coordinator, spec: RunSpec, token: str) -> FastAPI:

@@ -21,6 +21,7 @@ class Role(StrEnum):
     TRAINER = "trainer"
     SCORER = "scorer"
     EVALUATOR = "evaluator"
+    SANDBOX = "sandbox"
 
     @property
     def section(self) -> str:
@@ -38,8 +39,12 @@ PORTS = {
     Role.TRAINER: 8003,
     Role.SCORER: 8004,
     Role.EVALUATOR: 8005,
+    Role.SANDBOX: 8006,
 }
-"""Each role serves on this port on a cluster. Only `/health` and `/metrics` there need no token."""
+"""Each role serves on this port on a cluster. Only `/health` and `/metrics` there need no token, but for the
+sandbox, which has none."""
+
+UNISOLATED = "none"
 
 GRACE_SECONDS = 120
 """A trainer has this long to write a checkpoint after SIGTERM."""
@@ -72,6 +77,8 @@ class Variable(StrEnum):
     """The file to which a failing role writes the reason."""
     PULSE = "GRPO_PULSE"
     """A file that the role touches every second, for a supervisor to see that it is not frozen."""
+    SANDBOX = "GRPO_SANDBOX"
+    """The addresses of the sandbox pods, or `UNISOLATED`. If it is unset, code runs under bubblewrap."""
     SOCKET = "GRPO_SOCKET"
     """A listening socket for the rollout API to serve on, as an inherited file descriptor."""
 
@@ -109,6 +116,8 @@ class Pod:
 @dataclass(frozen=True)
 class Plan:
     pods: tuple[Pod, ...]
+    sandboxes: tuple[Pod, ...]
+    """These pods exist only on a cluster."""
     engine: Engine
     sync_mode: str
     """The name of the sync mode, for messages and labels. Its properties are in `sync`."""
@@ -195,8 +204,11 @@ def plan(spec: RunSpec) -> Plan:
         ]
     dtype = spec.model.dtype if spec.model.dtype != "auto" else "bfloat16" if trainer_gpus else "float32"
     shares_weights = mode.maps_gpu_memory and dtype == "bfloat16" and _computes_with_served_weights(spec)
+    sandbox = spec.sandbox_in_use
+    sandboxes = sandbox.replicas if sandbox and sandbox.isolation == "required" else 0
     return Plan(
         pods=tuple(pods),
+        sandboxes=tuple(Pod(f"sandbox-{index}", (Role.SANDBOX,)) for index in range(sandboxes)),
         engine=engine,
         sync_mode=mode.name,
         dtype=dtype,

@@ -13,6 +13,8 @@ _QUANTITY = r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$"
 RESERVED_KEYS = r"^(grpo[.]dev|kueue[.]x-k8s[.]io|container[.]apparmor[.]security[.]beta[.]kubernetes[.]io)/"
 """Labels and annotations that the operator sets, or that would switch a protection off."""
 
+NOT_IN_SANDBOX = ("env", "envFrom", "volumes", "volumeMounts", "serviceAccountName", "shmSize")
+
 
 def _quantity(value: Any) -> str:
     if not (isinstance(value, int | str) and re.fullmatch(_QUANTITY, str(value))):
@@ -213,3 +215,13 @@ class Pods(Section):
     """For the scorer, unless it shares the trainer's GPU."""
     trainer: PodSettings = PodSettings()
     """For the trainer, and for the evaluator that takes its place in `grpo eval`."""
+    sandbox: PodSettings = PodSettings()
+    """For the pods that run code which the model wrote. They get no variables, volumes or service account, not even
+    those of `all`."""
+
+    @field_validator("sandbox")
+    @classmethod
+    def _nothing_to_find(cls, settings: PodSettings) -> PodSettings:
+        if given := [name for name in settings.model_dump(exclude_defaults=True) if name in NOT_IN_SANDBOX]:
+            raise ValueError(f"{given[0]} would be open to code that the model wrote")
+        return settings

@@ -1,13 +1,13 @@
 """Defines the `GRPORun` resource."""
 
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Final, Literal, Self
+from typing import TYPE_CHECKING, Final, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from grpo.spec.base import Section
 from grpo.spec.cluster import ClusterFields
-from grpo.spec.environment import Environment, FilePath
+from grpo.spec.environment import Environment, FilePath, Requirement
 from grpo.spec.mix import Mix
 from grpo.spec.sync_modes import AUTO, SYNC_MODES
 from grpo.spec.tracking import Tracking
@@ -115,17 +115,23 @@ class Env(Section):
     replicas: int = Field(1, ge=1, le=64)
     """The number of env workers. Each serves every environment."""
     reward_timeout_seconds: float = Field(300.0, gt=0)
-    """The seconds that a reward may take for one group, or that a tool or an agent may take for one call."""
+    """The seconds that a reward may take for one group, or that a tool or an agent may take for one call. A program
+    may take this long between the model's answer and its next call, or its end."""
     reward_retries: int = Field(2, ge=0, le=10)
     """The number of times that a reward is tried again after it raised, hung, crashed or returned an invalid value."""
     on_fault: Literal["fail", "drop"] = "fail"
     """After the last retry, `fail` ends the run, and `drop` replaces the group with one from another row."""
     processes: int | None = Field(None, ge=1, le=1024)
     """The most processes in which a worker runs rewards and tools. If unset, there is one for each of its cores."""
-    packages: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9/]", max_length=1024)]] = Field(
-        [], max_length=64
-    )
+    packages: list[Requirement] = Field([], max_length=64)
     """The packages that your code needs beyond the image, as pip requirements. They are installed once, and kept."""
+
+
+class Sandbox(Section):
+    replicas: int = Field(2, ge=1, le=256)
+    """The number of sandbox pods on a cluster. Each runs one program at a time."""
+    isolation: Literal["required", "none"] = "required"
+    """With `none`, code that the model wrote runs in the env worker, with its files and its network."""
 
 
 class Scorer(Section):
@@ -198,6 +204,9 @@ class RunSpec(ClusterFields):
     """These settings control the inference servers that sample completions."""
     env: Env = Env()
     """These settings control the workers that sample and score groups."""
+    sandbox: Sandbox | None = None
+    """The sandbox for code that the model wrote. The `code` reward implies it. Set it, if only to `{}`, where your
+    own code uses `grpo.sandbox`."""
     scorer: Scorer = Scorer()
     """The scorer serves reward models and the KL term's reference. It starts only if the run has either."""
     weight_sync: WeightSync = WeightSync()
@@ -240,6 +249,13 @@ class RunSpec(ClusterFields):
     @property
     def longest_completion(self) -> int:
         return max(self.sampling.max_tokens, self.evaluation.max_tokens or 0)
+
+    @property
+    def sandbox_in_use(self) -> Sandbox | None:
+        runs_code = any(
+            reward.builtin == "code" for each in self.environments for reward in each.rewards or ()
+        )
+        return self.sandbox or (Sandbox() if runs_code else None)
 
     @property
     def reward_models(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Episodes of a user's `grpo.agent.Environment`. Their instances live in a sandbox's process."""
+"""Episodes of a user's `grpo.agent.Environment`. Their instances live in a pool process."""
 
 import asyncio
 import inspect
@@ -10,7 +10,7 @@ from grpo.agent import Environment, Prompt, Step
 from grpo.data.conversations import as_prompt
 from grpo.env.rewards.scores import numbers
 from grpo.env.user_code.code import Code, signature_of, with_arguments
-from grpo.env.user_code.sandbox import Fault, Process
+from grpo.env.user_code.pool import Fault, Process
 
 ARGUMENTS = ("prompt", "seed")
 
@@ -18,7 +18,7 @@ _instances: dict[str, Environment] = {}
 
 
 class Agent:
-    """The env worker's proxy for one instance of the user's class, which lives in a sandbox process."""
+    """The env worker's proxy for one instance of the user's class, which lives in a pool process."""
 
     def __init__(self, code: Code, process: Process, seconds: float) -> None:
         self._code, self._process, self._seconds, self._key = code, process, seconds, uuid.uuid4().hex
@@ -42,7 +42,7 @@ def required_columns(kind: Any) -> list[str]:
     return signature_of(kind.reset).required[1:]
 
 
-async def _run(code: Code, method: Callable[[], Any]) -> Any:
+async def in_own_thread(code: Code, method: Callable[[], Any]) -> Any:
     """Calls the user's method in a thread, so that one that blocks holds up no other episode."""
     with code.errors_as_faults():
         result = await asyncio.to_thread(method)
@@ -50,8 +50,8 @@ async def _run(code: Code, method: Callable[[], Any]) -> Any:
 
 
 async def _reset(code: Code, key: str, arguments: dict[str, Any]) -> Any:
-    instance = _instances[key] = await _run(code, code.load())
-    prompt = await _run(code, with_arguments(instance.reset, arguments))
+    instance = _instances[key] = await in_own_thread(code, code.load())
+    prompt = await in_own_thread(code, with_arguments(instance.reset, arguments))
     try:
         return None if prompt is None else as_prompt(prompt)
     except ValueError as error:
@@ -59,7 +59,7 @@ async def _reset(code: Code, key: str, arguments: dict[str, Any]) -> Any:
 
 
 async def _step(code: Code, key: str, action: str) -> Step:
-    step = await _run(code, lambda: _instances[key].step(action))
+    step = await in_own_thread(code, lambda: _instances[key].step(action))
     if not isinstance(step, Step) or not isinstance(step.observation, str | None):
         raise Fault(f"returned {step!r:.100} from step, not a grpo.agent.Step with text or None")
     [reward] = numbers([step.reward], 1)
@@ -70,4 +70,4 @@ async def _step(code: Code, key: str, action: str) -> Step:
 
 async def _close(code: Code, key: str) -> None:
     if instance := _instances.pop(key, None):
-        await _run(code, instance.close)
+        await in_own_thread(code, instance.close)

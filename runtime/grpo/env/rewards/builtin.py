@@ -1,12 +1,14 @@
 """The built-in rewards. Each takes the reward's `args`, and returns a function like users' own."""
 
 import importlib
+import itertools
 import json
 import re
 from collections.abc import Callable
-from typing import Any, Literal
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, NonNegativeInt, PositiveInt, validate_call
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, validate_call
 from pydantic.alias_generators import to_camel
 
 from grpo.env.rewards import math_answers
@@ -87,6 +89,28 @@ def length(*, free_tokens: NonNegativeInt = 0, max_tokens: PositiveInt) -> Funct
     return lambda completion_ids: [
         -min(max(len(ids) - free_tokens, 0) / (max_tokens - free_tokens), 1) + 0.0 for ids in completion_ids
     ]
+
+
+@_checked
+def code(
+    *,
+    tests_field: str = "tests",
+    seconds: Annotated[float, Field(ge=0.01, le=3600)] = 10,
+    memory_mib: Annotated[int, Field(ge=64, le=2**20)] = 1024,
+) -> Function:
+    """Gives 1 if the answer's last code block passes the row's tests in the sandbox."""
+    from grpo.env.rewards.code_tests import last_block, passes, read_tests
+    from grpo.sandbox.backends import backend
+
+    def reward(completion_answers: list[str], **columns: Any) -> list[float | None]:
+        blocks, tests = list(map(last_block, completion_answers)), read_tests(columns[tests_field][0])
+        distinct = list(filter(None, set(blocks)))
+        with ThreadPoolExecutor(backend().slots) as threads:
+            verdicts = threads.map(lambda each: passes(each, tests, seconds, memory_mib * 2**20), distinct)
+            passed = set(itertools.compress(distinct, verdicts))
+        return [float(each in passed) for each in blocks]
+
+    return reward
 
 
 def _final(solution: object) -> str:

@@ -1,10 +1,10 @@
 """The three kinds of reward: a function, a service and a model. Each raises `Fault` when it misbehaves."""
 
-import dataclasses
 import json
+import operator
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ from grpo.data.table import Table
 from grpo.env.rewards.scores import ARGUMENTS, PARTS, Call, Scores, numbers, score
 from grpo.env.user_code.code import Code, Signature
 from grpo.env.user_code.lookup import examine, find_code, require_columns
-from grpo.env.user_code.sandbox import Fault, Sandbox, TimedOut
+from grpo.env.user_code.pool import Fault, Process, ProcessPool, TimedOut
 from grpo.models.pretrained import locate, pinned, read_config, require_weights
 from grpo.plumbing.connection import Refused
 from grpo.plumbing.waiting import in_thread
@@ -34,6 +34,8 @@ class Classifiers(Protocol):
 class LoadedReward(ABC):
     reads_answers = False
     """Whether the reward needs the reasoning and the answer as separate arguments."""
+    takes_instances = False
+    """Whether the reward gets the instances of an environment class, and so runs in their process."""
 
     def __init__(self, reward: Reward, field: str) -> None:
         self.field, self.name, self.weight = field, reward.label, reward.weight
@@ -44,7 +46,7 @@ class LoadedReward(ABC):
 
     def _wants_messages(self, call: Call) -> bool:
         if self._input == "auto":
-            return call.several_turns or not isinstance(call.prompt, str)
+            return call.several_turns or not isinstance(call.prompts[0], str)
         return self._input == "messages"
 
 
@@ -55,8 +57,9 @@ class Function(LoadedReward):
         field: str,
         spec: RunSpec,
         files: Files,
-        sandbox: Sandbox,
+        pool: ProcessPool,
         tables: Sequence[Table],
+        has_instances: bool = False,
     ) -> None:
         super().__init__(reward, f"{field}.{'builtin' if reward.builtin else 'function'}")
         if reward.builtin:
@@ -67,25 +70,42 @@ class Function(LoadedReward):
                 "text",
             )
         else:
-            self._code = find_code(reward.function or "", self.field, files, sandbox, reward.args)
+            self._code = find_code(reward.function or "", self.field, files, pool, reward.args)
             if self._input == "auto" and str(self._code.module).partition(".")[0] == "trl":
                 self._input = "messages"
-        self._sandbox, self._seconds = sandbox, spec.env.reward_timeout_seconds
-        self._signature: Signature = examine(self._code, sandbox)
+        self._pool, self._seconds = pool, spec.env.reward_timeout_seconds
+        self._signature: Signature = examine(self._code, pool)
         self.reads_answers = not set(PARTS).isdisjoint(self._signature.names)
+        wants_them = "environments" in self._signature.names or self._signature.takes_any
+        self.takes_instances = has_instances and wants_them and not reward.builtin
+        given = (*ARGUMENTS, "environments") if has_instances else ARGUMENTS
+        self.tests_field = _tests_field(reward) if reward.builtin == "code" else None
         for table in tables:
-            require_columns(self._code, self._signature.required, ARGUMENTS, table.columns, table.field)
+            require_columns(self._code, self._signature.required, given, table.columns, table.field)
+            if self.tests_field and self.tests_field not in table.columns:
+                raise SpecError(
+                    f"{field}.args.testsField: {table.name} has no column {self.tests_field!r}; "
+                    f"it has {', '.join(table.columns):.400}"
+                )
 
     def score(self, call: Call, scorer: Classifiers | None) -> Scores:
         return self._score(self._code, call, self._seconds)
 
+    def score_in(self, process: Process, call: Call, more: Callable[[], dict[str, Any]]) -> Scores:
+        """`more` is called in that process, and gives further arguments."""
+        process.prepare(self._code.warm)
+        scores: Scores = process.call(
+            self._seconds, score, self._code, call, self._wants_messages(call), more
+        )
+        return scores
+
     def try_out(self, call: Call, seconds: float) -> None:
         """Scores a group that is only made up, so a failure raises `Fault` without printing a traceback."""
-        self._score(dataclasses.replace(self._code, quiet=True), call, min(seconds, self._seconds))
+        self._score(self._code.quietly(), call, min(seconds, self._seconds))
 
     def _score(self, code: Code, call: Call, seconds: float) -> Scores:
         scores: Scores = code.run(
-            self._sandbox, self._signature.is_async, seconds, score, call, self._wants_messages(call)
+            self._pool, self._signature.is_async, seconds, score, call, self._wants_messages(call)
         )
         return scores
 
@@ -150,15 +170,19 @@ class Model(LoadedReward):
         request = RewardRequest(
             model=self.model,
             label=self._label,
-            texts=[texts["prompts"][0] + completion for completion in texts["completions"]],
+            texts=list(map(operator.add, texts["prompts"], texts["completions"])),
             conversations=None
             if self._input == "text"
-            else [chats["prompts"][0] + each for each in call.replies],
+            else list(map(operator.add, chats["prompts"], call.replies)),
         )
         try:
             return Scores(numbers(scorer.reward(request), len(call.replies)))
         except Refused as error:
             raise Fault(f"failed: {error}") from None
+
+
+def _tests_field(reward: Reward) -> str:
+    return str((reward.args or {}).get("testsField", "tests"))
 
 
 def _only_argument(reward: Reward, field: str, name: str) -> str | None:

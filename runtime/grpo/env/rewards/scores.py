@@ -1,13 +1,14 @@
 """What a reward is given, in TRL's form, and what it may give back."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from grpo.agent import Prompt
 from grpo.data.conversations import Messages
 from grpo.env.user_code.code import Code, with_arguments
-from grpo.env.user_code.sandbox import Fault
+from grpo.env.user_code.pool import Fault
 
 MAX_VALUE = 1e9
 MAX_LOGGED = 16
@@ -29,7 +30,7 @@ class TrainerState:
 class Call:
     """One group, as a reward sees it."""
 
-    prompt: Prompt
+    prompts: list[Prompt]
     columns: dict[str, Any]
     replies: list[Messages]
     """For each sample, the messages that follow the prompt."""
@@ -41,25 +42,30 @@ class Call:
 
     def arguments(self, as_messages: bool) -> dict[str, Any]:
         """Returns the reward's keyword arguments. Unless `as_messages` is set, a completion is the last turn's text."""
-        prompt: Prompt = self.prompt
+        prompts: list[Any] = [_as_messages(each) if as_messages else _as_text(each) for each in self.prompts]
         completions: list[Any] = self.replies
         if not as_messages:
-            prompt = prompt if isinstance(prompt, str) else "\n\n".join(each["content"] for each in prompt)
             completions = [
                 [each["content"] for each in reply if each["role"] == "assistant"][-1]
                 for reply in self.replies
             ]
-        elif isinstance(prompt, str):
-            prompt = [{"role": "user", "content": prompt}]
         size = len(completions)
         columns = {name: [value] * size for name, value in self.columns.items()}
         for index, name in enumerate(PARTS if self.parts else ()):
             columns[name] = [each[index] for each in self.parts or ()]
         return columns | {
-            "prompts": [prompt] * size,
+            "prompts": prompts,
             "completions": completions,
             "completion_ids": self.token_ids,
         }
+
+
+def _as_messages(prompt: Prompt) -> Messages:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+
+
+def _as_text(prompt: Prompt) -> str:
+    return prompt if isinstance(prompt, str) else "\n\n".join(each["content"] for each in prompt)
 
 
 @dataclass
@@ -95,10 +101,10 @@ def combined(parts: list[Part], index: int) -> tuple[float | None, dict[str, flo
     return sum(terms) if terms else None, rewards, extra
 
 
-def score(code: Code, call: Call, as_messages: bool) -> Any:
-    """Calls a reward function on one group and checks what it returns. This runs in a sandbox process."""
+def score(code: Code, call: Call, as_messages: bool, more: Callable[[], dict[str, Any]] = dict) -> Any:
+    """Calls a reward function on one group and checks what it returns. This runs in a pool process."""
     scores = Scores()
-    offered = call.arguments(as_messages)
+    offered = call.arguments(as_messages) | more()
     offered |= {"trainer_state": call.state, "log_metric": scores.log_metric, "log_extra": scores.log_extra}
 
     def finish(result: Any) -> Scores:
@@ -124,6 +130,12 @@ def numbers(result: Any, size: int) -> list[float | None]:
         raise Fault(f"returned {huge[0]:g}, which is beyond the limit of {MAX_VALUE:g}")
     # As in TRL, NaN means the same as None.
     return [None if math.isnan(value) else value for value in values]
+
+
+def one_number(result: Any) -> float | None:
+    if isinstance(result, str | bytes) or not (result is None or hasattr(result, "__float__")):
+        raise Fault(f"returned {result!r:.100}, not a number or None")
+    return numbers([result], 1)[0]
 
 
 def _text(value: object) -> str:

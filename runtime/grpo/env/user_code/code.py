@@ -1,4 +1,4 @@
-"""Refers to a function or class that a spec names, so that a sandbox process can load and call it."""
+"""Refers to a function or class that a spec names, so that a pool process can load and call it."""
 
 import contextlib
 import dataclasses
@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import inspect
 import json
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -15,13 +16,17 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from grpo.env.user_code.pinning import PinnedLoader, loaded_local_files, use_copies
-from grpo.env.user_code.sandbox import Fault, Process, Sandbox
+from grpo.env.user_code.pool import Fault, Process, ProcessPool
+
+MAX_REPLY_CHARACTERS = 2**20
 
 
 class Signature(NamedTuple):
     required: list[str]
     is_async: bool
     names: list[str]
+    takes_any: bool
+    """Whether it has `**kwargs`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,15 +43,18 @@ class Code:
     """Whether an exception's traceback is left unprinted, as in the checks before a run."""
 
     def run(
-        self, sandbox: Sandbox, shared: bool, seconds: float, use: Callable[..., Any], *arguments: Any
+        self, pool: ProcessPool, shared: bool, seconds: float, use: Callable[..., Any], *arguments: Any
     ) -> Any:
-        """Calls `use(self, *arguments)` in a sandbox process, after loading the code there."""
+        """Calls `use(self, *arguments)` in a pool process, after loading the code there."""
 
         def work(process: Process) -> Any:
             process.prepare(self.warm)
             return process.call(seconds, use, self, *arguments)
 
-        return sandbox.run(work, shared)
+        return pool.run(work, shared)
+
+    def quietly(self) -> "Code":
+        return dataclasses.replace(self, quiet=True)
 
     def warm(self) -> None:
         with self.errors_as_faults():
@@ -99,7 +107,12 @@ def signature_of(function: Callable[..., Any]) -> Signature:
         if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
     ]
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    return Signature(required, is_async, list(parameters))
+    return Signature(
+        required,
+        is_async,
+        list(parameters),
+        any(each.kind is each.VAR_KEYWORD for each in parameters.values()),
+    )
 
 
 def with_arguments(function: Callable[..., Any], offered: dict[str, Any]) -> Callable[[], Any]:
@@ -108,6 +121,27 @@ def with_arguments(function: Callable[..., Any], offered: dict[str, Any]) -> Cal
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         offered = {name: value for name, value in offered.items() if name in parameters}
     return functools.partial(function, **offered)
+
+
+def describe_tool(function: Any) -> tuple[dict[str, Any], Signature]:
+    from transformers.utils import get_json_schema
+
+    return get_json_schema(function), signature_of(function)
+
+
+def use_tool(code: Code, arguments: dict[str, Any]) -> Any:
+    return code.call(lambda: code.load()(**arguments), as_reply)
+
+
+def as_reply(result: Any) -> str:
+    """Returns what a tool gave as the text that the model gets."""
+    text = result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
+    return text[:MAX_REPLY_CHARACTERS].encode(errors="replace").decode()
+
+
+def error_reply(tool: str, fault: Fault) -> str:
+    """The model chose the arguments, so a tool's failure is told to it, without the place in the user's code."""
+    return f"error: {tool} {re.sub(r' [(](spec[.].*|.* line [0-9]+)[)]$', '', str(fault))}"
 
 
 def import_module(code: Code) -> ModuleType:

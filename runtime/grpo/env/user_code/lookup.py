@@ -1,6 +1,6 @@
 """Finds the code that a spec names, and checks that it can be called.
 
-This is apart from `code.py`, which every sandbox process imports, so that those start without the spec's models.
+This is apart from `code.py`, which every pool process imports, so that those start without the spec's models.
 """
 
 import contextlib
@@ -15,20 +15,20 @@ from grpo.data.files import Files
 from grpo.env.user_code.code import Code, imported_files, signature_of
 from grpo.env.user_code.imports import local_imports, module_files
 from grpo.env.user_code.pinning import copy_of
-from grpo.env.user_code.sandbox import LOAD_SECONDS, Fault, Sandbox
+from grpo.env.user_code.pool import LOAD_SECONDS, Fault, ProcessPool
 from grpo.spec import SpecError
 
 MAX_MODULES = 2000
 
 
 def find_code(
-    reference: str, field: str, files: Files, sandbox: Sandbox, args: dict[str, Any] | None = None
+    reference: str, field: str, files: Files, pool: ProcessPool, args: dict[str, Any] | None = None
 ) -> Code:
     """Returns the code, and pins the local modules that it is made of."""
     source, _, name = reference.rpartition(":")
     code = _located(source, field, files)
     # If the module cannot be imported, `examine` reports that.
-    pin(_modules(code, files, sandbox, lambda _: None), code, files)
+    pin(_modules(code, files, pool, lambda _: None), code, files)
     given = None if args is None else json.dumps(args, default=str)
     return dataclasses.replace(code, name=name, args=given, copies=files.copies)
 
@@ -42,8 +42,8 @@ def find_script(name: str, field: str, files: Files) -> Path:
 
 def modules_of(source: str, field: str, files: Files, warn: Callable[[str], None]) -> list[Path]:
     """Returns the local files that a file or module needs. It is imported only if reading it is not enough."""
-    with contextlib.closing(Sandbox(1)) as sandbox:
-        return _modules(_located(source, field, files), files, sandbox, warn)
+    with contextlib.closing(ProcessPool(1)) as pool:
+        return _modules(_located(source, field, files), files, pool, warn)
 
 
 def _located(source: str, field: str, files: Files) -> Code:
@@ -53,7 +53,7 @@ def _located(source: str, field: str, files: Files) -> Code:
     return Code(field, "", source, tuple(files.folders))
 
 
-def _modules(code: Code, files: Files, sandbox: Sandbox, warn: Callable[[str], None]) -> list[Path]:
+def _modules(code: Code, files: Files, pool: ProcessPool, warn: Callable[[str], None]) -> list[Path]:
     start = [code.module] if isinstance(code.module, Path) else module_files(code.module, code.search_path)
     found = local_imports(start, code.search_path)
     for file in found.files:
@@ -61,8 +61,8 @@ def _modules(code: Code, files: Files, sandbox: Sandbox, warn: Callable[[str], N
     if not found.dynamic:
         return found.files
     try:
-        with sandbox.process() as process:
-            loaded = process.call(LOAD_SECONDS, imported_files, dataclasses.replace(code, quiet=True))
+        with pool.process() as process:
+            loaded = process.call(LOAD_SECONDS, imported_files, code.quietly())
             process.kill()  # It has read the modules before they were pinned.
     except Fault as fault:
         warn(
@@ -90,13 +90,11 @@ def pin(modules: list[Path], code: Code, files: Files) -> None:
         files.hashes[name] = hashlib.sha256(content).hexdigest()
 
 
-def examine(code: Code, sandbox: Sandbox, look: Callable[[Any], Any] | None = None) -> Any:
-    """Imports the code in a sandbox, and returns its `Signature`, or the result of calling `look` on it."""
+def examine(code: Code, pool: ProcessPool, look: Callable[[Any], Any] | None = None) -> Any:
+    """Imports the code in a pool process, and returns its `Signature`, or the result of calling `look` on it."""
     try:
-        with sandbox.process() as process:
-            return process.call(
-                LOAD_SECONDS, dataclasses.replace(code, quiet=True).inspect_with, look or signature_of
-            )
+        with pool.process() as process:
+            return process.call(LOAD_SECONDS, code.quietly().inspect_with, look or signature_of)
     except Fault as fault:
         raise SpecError(
             f"{code.field}: cannot load {code.name}: {str(fault).removeprefix('raised ')}"

@@ -26,7 +26,7 @@ def installed(requirements: list[str], archives: Archives | None = None) -> Path
     present = sorted({(each.name, each.version) for each in importlib.metadata.distributions()})
     sources = [os.environ.get(name) for name in _SOURCES]
     key = cache.digest_of(
-        "packages", requirements, _local_checksums(requirements), sources, sys.version, present
+        "packages", requirements, local_checksums(requirements), sources, sys.version, present
     )
 
     def make(folder: Path) -> None:
@@ -38,7 +38,7 @@ def installed(requirements: list[str], archives: Archives | None = None) -> Path
     return cache.entry(cache.root(), key, make) / "site"
 
 
-def _local_checksums(requirements: list[str]) -> list[tuple[str, int]]:
+def local_checksums(requirements: list[str]) -> list[tuple[str, int]]:
     """A requirement may be a path, whose files can change under the same name. A build leaves files of its own."""
     paths = (each.partition("[")[0] for each in requirements if each.startswith("/"))
     names = (name for path in paths for name in files_under(path, Path("/")))

@@ -1,4 +1,4 @@
-"""Makes a sandbox process import local modules as they were when they were hashed, whatever is edited later."""
+"""Makes a pool process import local modules as they were when they were hashed, whatever is edited later."""
 
 import functools
 import hashlib

@@ -29,8 +29,8 @@ def forward(outer: Any, adapter: str, hidden: Tensor, chosen: Tensor, weights: T
     ends = torch.searchsorted(numbers, every, right=True, out_int32=True)
 
     def product(rows: Tensor, layer: Any) -> Tensor:
-        halves = (layer.lora_A[adapter].weight, layer.lora_B[adapter].weight)
-        a, b = by_expert(*(each.to(rows.dtype) for each in halves), experts.num_experts)
+        a, b = (each[adapter].weight.to(rows.dtype) for each in (layer.lora_A, layer.lora_B))
+        a, b = by_expert(a, b, experts.num_experts)
         missing = -a.shape[1] % ALIGNMENT
         low = grouped_mm(rows, pad(a, (0, 0, 0, missing)).mT, offs=ends) * layer.scaling[adapter]
         frozen = grouped_mm(rows, getattr(experts, layer.parameter_name).mT, offs=ends)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -62,21 +63,22 @@ def _convolved(inputs: Tensor, weight: Tensor, previous: Tensor) -> Tensor:
 
 @torch.compiler.disable
 def _recurrence(module: Any, inputs: tuple[Tensor, ...], segments: Segments) -> Tensor:
-    """All prefixes go first, and then all the samples, each from its prefix's last state."""
+    """The segments of one depth go together, each from the last state of the segment that leads to it."""
     rule = _kernel if inputs[0].is_cuda and importlib.util.find_spec("fla") else _one_by_one(module)
-    lengths = segments.query_starts.diff().tolist()
-    count = len(lengths) - len(segments.prefix_of)
-    split = sum(lengths[:count])
-    # The last state is all zeros, for a sample whose prompt is a single token.
+    starts, lengths = segments.query_starts.tolist(), segments.query_starts.diff().tolist()
+    # The first state is all zeros, for a segment that nothing leads to, and the others follow the segments.
+    before = segments.previous[segments.query_starts[:-1].long()]
+    parents = torch.searchsorted(segments.query_starts.long(), before, right=True)
     states = inputs[0].new_zeros(
-        count + 1, module.num_v_heads, module.head_k_dim, module.head_v_dim, dtype=torch.float
+        1, module.num_v_heads, module.head_k_dim, module.head_v_dim, dtype=torch.float
     )
-    outputs = []
-    if count:
-        output, ends = rule([each[:, :split] for each in inputs], lengths[:count], states[:-1])
-        outputs, states = [output], torch.cat([ends, states[-1:]])
-    own, _ = rule([each[:, split:] for each in inputs], lengths[count:], states[segments.prefix_of])
-    return torch.cat([*outputs, own], 1)
+    outputs, bounds = [], [0, *itertools.accumulate(segments.depths.bincount().tolist())]
+    for first, end in itertools.pairwise(bounds):
+        own = [each[:, starts[first] : starts[end]] for each in inputs]
+        output, ends = rule(own, lengths[first:end], states[parents[first:end]])
+        outputs.append(output)
+        states = torch.cat([states, ends]) if end < len(lengths) else states
+    return torch.cat(outputs, 1)
 
 
 Rule = Callable[[list[Tensor], list[int], Tensor], tuple[Tensor, Tensor]]

@@ -36,7 +36,7 @@ class _Router:
     """Stands in for a router's `forward`. What it is given stays set, since a backward pass may call it again."""
 
     def __init__(self, forward: Callable[..., Any], experts: Experts) -> None:
-        self._forward, self.widths = forward, ((experts.count,), (experts.chosen,))
+        self._forward, self.widths = forward, ((experts.total,), (experts.chosen,))
         self.given: Tensor | None = None
         self.own: Tensor | None = None
 

@@ -8,8 +8,20 @@ from pydantic import BaseModel
 from grpo.spec import sync_modes
 from grpo.spec.base import is_within
 from grpo.spec.cluster import Lifecycle, Storage
-from grpo.spec.environment import CHAT_FIELDS, NATIVE_FIELDS, REWARD_SOURCES, Environment, Reward
-from grpo.spec.pods import RESERVED_KEYS, Choice, EnvVar, PodSettings
+from grpo.spec.environment import (
+    CHAT_FIELDS,
+    NATIVE_FIELDS,
+    NOT_WITH_TOOLS,
+    NOT_WITH_VERIFIERS,
+    PLAYERS,
+    REWARD_SOURCES,
+    Dataset,
+    Environment,
+    Program,
+    Reward,
+    VirtualEnv,
+)
+from grpo.spec.pods import NOT_IN_SANDBOX, RESERVED_KEYS, Choice, EnvVar, Pods, PodSettings
 from grpo.spec.run import (
     EXPERIMENT_FIELDS,
     MAX_FILES_BYTES,
@@ -41,13 +53,24 @@ FIXED_FIELDS = (
 """These fields never change. The rest of the experiment changes along with `acceptChanges`, and any other field
 either then or while the run is suspended."""
 
+_SOURCES: dict[type[BaseModel], tuple[str, ...]] = {
+    Reward: REWARD_SOURCES,
+    Dataset: ("path", "function"),
+    Program: ("function", "command"),
+    VirtualEnv: ("packages", "python"),
+}
+
 
 def rules_for(model: type[BaseModel]) -> list[Rule]:
     rules = []
     if issubclass(model, Choice):
         rules.append(_exactly_one(*model.options().values()))
-    if model is Reward:
-        rules.append(_exactly_one(*REWARD_SOURCES))
+    if model in _SOURCES:
+        rules.append(_exactly_one(*_SOURCES[model]))
+    if model is Pods:
+        for field in NOT_IN_SANDBOX:
+            rule = f"!has(self.sandbox) || !has(self.sandbox.{field})"
+            rules.append(_rule(rule, "would be open to code that the model wrote", f"sandbox.{field}"))
     if model is Environment:
         rules += _environment_rules()
     if model is Storage:
@@ -82,9 +105,18 @@ def _environment_rules() -> Iterator[Rule]:
         yield _rule(rule, "has no effect with chatTemplate: false", field)
     for field in NATIVE_FIELDS:
         yield _rule(f"!has(self.{field}) || !has(self.atropos)", "has no effect with atropos", field)
-    yield _rule("has(self.dataset) || has(self.atropos)", "is required", "dataset")
-    yield _rule("has(self.rewards) || has(self.agent) || has(self.atropos)", "is required", "rewards")
-    yield _rule("!has(self.tools) || !has(self.agent)", "set at most one of tools and agent")
+    players = [f"has(self.{field})" for field in PLAYERS]
+    own_rows = "has(self.atropos) || has(self.environmentFactory) || has(self.verifiers)"
+    yield _rule(f"has(self.dataset) || {own_rows}", "is required", "dataset")
+    yield _rule(f"has(self.rewards) || has(self.atropos) || {' || '.join(players)}", "is required", "rewards")
+    yield _rule(
+        " + ".join(f"({each} ? 1 : 0)" for each in players) + " <= 1",
+        f"set at most one of {', '.join(PLAYERS)}",
+    )
+    for field in NOT_WITH_TOOLS:
+        yield _rule(f"!has(self.tools) || !has(self.{field})", f"set at most one of tools and {field}")
+    for field in NOT_WITH_VERIFIERS:
+        yield _rule(f"!has(self.{field}) || !has(self.verifiers)", "has no effect with verifiers", field)
 
 
 def _leaves(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -19,7 +19,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
@@ -48,11 +48,13 @@ class ProcessLost(Fault):
 class Process:
     """A process for users' code. It has a process group of its own, so that what the code starts ends with it."""
 
-    def __init__(self, variables: Mapping[str, str], folder: Path | None = None) -> None:
+    def __init__(
+        self, variables: Mapping[str, str], folder: Path | None = None, python: str = sys.executable
+    ) -> None:
         self._guard = guarded_group("KILL")
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-Pu", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
+            command = [python, "-Pu", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"]
             # The code's output goes unbuffered to stderr, so that it never mixes with a command's own output.
             self._process = subprocess.Popen(
                 command,
@@ -69,6 +71,8 @@ class Process:
         self._numbers = itertools.count()
         self._prepared: set[object] = set()
         self.alive = True
+        self.retired = False
+        """A retired process gets no new work, and is killed once its calls have ended."""
         for work in (self._send, self._relay, self._watch):
             threading.Thread(target=work, daemon=True).start()
 
@@ -77,7 +81,14 @@ class Process:
             self.call(LOAD_SECONDS, load)
             self._prepared.add(load)
 
-    def call(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(
+        self,
+        seconds: float,
+        function: Callable[..., Any],
+        *arguments: Any,
+        idle: Callable[[], float] | None = None,
+    ) -> Any:
+        """With `idle`, the call times out when that is over `seconds`, and the calls beside it may still finish."""
         answer: Future[Any] = Future()
         request = pickle.dumps((number := next(self._numbers), function, arguments))
         self._answers[number] = answer
@@ -85,12 +96,18 @@ class Process:
             self._requests.put(request)
             if not self.alive:
                 raise ProcessLost(_ENDED)
-            return answer.result(seconds)
+            while idle and (left := seconds - idle()) > 0 and not wait([answer], left).done:
+                pass
+            return answer.result(0 if idle else seconds)
         except TimeoutError:
-            self.kill()
+            self.retired = True
+            if not idle:
+                self.kill()
             raise TimedOut(seconds) from None
         finally:
             del self._answers[number]
+            if self.retired and not self._answers:
+                self.kill()
 
     def kill(self) -> None:
         self.alive = False
@@ -127,7 +144,7 @@ def _settle(answer: Future[Any], result: Any) -> None:
         answer.set_exception(result) if isinstance(result, Fault) else answer.set_result(result)
 
 
-class Sandbox:
+class ProcessPool:
     """A pool of processes. A blocking call gets one to itself, and async calls share a second set of the same size."""
 
     def __init__(
@@ -142,28 +159,49 @@ class Sandbox:
             size or math.ceil(float(os.environ.get(Variable.CORES, 0))) or len(os.sched_getaffinity(0))
         )
         self.variables = {name: value for name, value in os.environ.items() if name not in list(Variable)}
+        self.variables |= {name: os.environ[name] for name in [Variable.SANDBOX.value] if name in os.environ}
+        # A program calls the model on the loopback address, which must not go through a proxy.
+        direct = ",".join(filter(None, [os.environ.get("no_proxy", os.environ.get("NO_PROXY")), "127.0.0.1"]))
+        self.variables |= {"no_proxy": direct, "NO_PROXY": direct} if not direct.startswith("*") else {}
+        self._use_python(Path(sys.executable))
         if packages:
             paths = [str(packages), os.environ.get("PYTHONPATH")]
             self.variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         self._folder = folder
         self._free = threading.Semaphore(self._size)
         self._idle: list[Process] = []
+        self._others: list[ProcessPool] = []
         self._shared: dict[int, Process] = {}
         self._turns, self._lock = itertools.count(), threading.Lock()
+
+    def with_python(self, python: Path, imports: Path) -> "ProcessPool":
+        """Returns a pool like this one that runs another Python, with only `imports` added to its own packages."""
+        other = ProcessPool(self._size, folder=self._folder)
+        other.variables = self.variables | {"PYTHONPATH": str(imports.absolute())}
+        other._use_python(python)
+        self._others.append(other)
+        return other
+
+    def start_process(self, **variables: str) -> Process:
+        return Process(self.variables | variables, self._folder, self._python)
+
+    def _use_python(self, python: Path) -> None:
+        self._python = str(python)
+        self.variables["PATH"] = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
 
     @contextlib.contextmanager
     def process(self, shared: bool = False) -> Iterator[Process]:
         if shared:
             with self._lock:
                 index = next(self._turns) % self._size
-                if not (process := self._shared.get(index)) or not process.alive:
-                    process = self._shared[index] = Process(self.variables, self._folder)
+                if not (process := self._shared.get(index)) or not process.alive or process.retired:
+                    process = self._shared[index] = self.start_process()
             yield process
             return
         with self._free:
             with self._lock:
                 self._idle = [each for each in self._idle if each.alive]
-                process = self._idle.pop() if self._idle else Process(self.variables, self._folder)
+                process = self._idle.pop() if self._idle else self.start_process()
             try:
                 yield process
             finally:
@@ -181,10 +219,12 @@ class Sandbox:
     def close(self) -> None:
         for process in (*self._idle, *self._shared.values()):
             process.kill()
+        for other in self._others:
+            other.close()
 
 
 def serve(descriptor: int) -> NoReturn:
-    """Answers calls inside a sandbox process. Plain functions run on the main thread, as math-verify's alarms need."""
+    """Answers calls inside a pool process. Plain functions run on the main thread, as math-verify's alarms need."""
     os.set_inheritable(descriptor, False)
     connection, sending = Connection(descriptor), threading.Lock()
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()

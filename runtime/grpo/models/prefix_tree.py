@@ -1,0 +1,106 @@
+"""Lays a micro-batch's sequences out as a tree, in which what their prompts have in common occurs once.
+
+An episode's prefix is its prompt without the last token. Its own part is that last token and the completion without
+its last, so each of those positions predicts one token of the completion:
+
+    tokens    p0 p1 | p2 a0 a1 | p2 b0
+    targets         | a0 a1 a2 | b0 b1
+
+A prefix may also run along an earlier episode's own part, as a branch of a conversation does. The tokens are cut into
+segments wherever two episodes part. A segment attends to itself and to the segments that lead to it.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Episode(NamedTuple):
+    """One sample, or one branch of it, with everything that the loss needs to know about it."""
+
+    prompt_ids: list[int]
+    token_ids: list[int]
+    logprobs: list[float] | None
+    advantage: float | list[float]
+    weight: float
+    """The weight that each of its trained tokens has in the update's loss."""
+    temperature: float = 1
+    observed: Sequence[tuple[int, int]] = ()
+    reference_logprobs: list[float] | None = None
+    version: int = -1
+    routing: bytes | None = None
+    prompt_routing: bytes | None = None
+    """These two are the sampler's experts for the episode's own part, and for its prefix."""
+    group: int | None = None
+    """Episodes with the same number share any beginning that they have in common. Others share only a whole prefix."""
+
+    @property
+    def length(self) -> int:
+        """The number of tokens that the model reads."""
+        return len(self.prompt_ids) + len(self.token_ids) - 1
+
+    def shared_with(self, earlier: "Episode") -> int:
+        """Count the first tokens of the prefix that need not be computed again after `earlier`."""
+        if self.prompt_ids == earlier.prompt_ids:
+            return len(self.prompt_ids) - 1
+        if self.group is None or self.group != earlier.group:
+            return 0
+        size = min(len(self.prompt_ids) - 1, earlier.length)
+        differs = np.not_equal(self.prompt_ids[:size], (earlier.prompt_ids + earlier.token_ids)[:size])
+        return int(differs.argmax()) if differs.any() else size
+
+
+class Segment(NamedTuple):
+    episode: int
+    """The episode whose tokens these are, from its position `start` up to `end`."""
+    start: int
+    end: int
+
+
+class Tree(NamedTuple):
+    segments: list[Segment]
+    """The segments lie end to end in this order, which is that of their depth."""
+    depths: list[int]
+    paths: list[np.ndarray]
+    """For each episode, where each of its positions lies."""
+
+
+def lay_out(episodes: Sequence[Episode]) -> Tree:
+    owners: list[np.ndarray] = []  # For each episode and position, the episode that brought that token.
+    cuts: list[set[int]] = []
+    for index, episode in enumerate(episodes):
+        shared, donor = _longest_share(episodes, index)
+        owners.append(np.full(episode.length, index))
+        cuts.append({shared, len(episode.prompt_ids) - 1, episode.length})
+        if shared:
+            owners[index][:shared] = owners[donor][:shared]
+            cuts[owners[donor][shared - 1]].add(shared)
+
+    depth_after: dict[tuple[int, int], int] = {}
+    found: list[tuple[int, Segment]] = []
+    for index, own in enumerate(cuts):
+        for start, end in itertools.pairwise(sorted(own)):
+            depth = depth_after[owners[index][start - 1], start] if start else 0
+            depth_after[index, end] = depth + 1
+            found.append((depth, Segment(index, start, end)))
+    found.sort()
+
+    paths, size = [np.empty(each.length, np.int64) for each in episodes], 0
+    for _, (index, start, end) in found:
+        paths[index][start:end] = range(size, size := size + end - start)
+    for index, own in enumerate(cuts):
+        if shared := min(own):
+            paths[index][:shared] = paths[owners[index][shared - 1]][:shared]
+    return Tree([segment for _, segment in found], [depth for depth, _ in found], paths)
+
+
+def _longest_share(episodes: Sequence[Episode], index: int) -> tuple[int, int]:
+    """Return how much of an episode's prefix an earlier one has, and which one that is."""
+    own, best = episodes[index], (0, 0)
+    for earlier in reversed(range(index)):
+        best = max(best, (own.shared_with(episodes[earlier]), earlier))
+        if best[0] == len(own.prompt_ids) - 1 or own.group is None or own.group != episodes[earlier].group:
+            break
+    return best
