@@ -18,6 +18,7 @@ from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import psutil
 import yaml
@@ -68,6 +69,7 @@ def measure(name: str, overrides: list[str]) -> dict[str, Any]:
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     from benchmarks import empty_model
+    from grpo.models.forward import checks
     from grpo.models.ranks import Ranks
     from grpo.trainer.learning import shards
     from grpo.trainer.learning.learner import Learner
@@ -88,7 +90,10 @@ def measure(name: str, overrides: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         shape = Shape.of(empty_model.write(Path(folder), CASES[name]["config"]))
         note("imports")
-        learner = Learner(spec, layout, Pretrained(folder, None), ranks)
+        # The weights are no real ones, so the start-up check runs but its verdict means nothing.
+        leaks = checks.leaks
+        with mock.patch.object(checks, "leaks", lambda *arguments: leaks(*arguments) and False):
+            learner = Learner(spec, layout, Pretrained(folder, None), ranks)
     note("start")
     copy = in_thread(lambda: shards.pinned_buffers(learner.optimizer) if on_gpu else None)
     groups = batch(spec, shape.vocabulary)

@@ -5,11 +5,11 @@ set -euo pipefail
 folder=$(realpath -m "${1:?usage: build-offline.sh FOLDER}")
 cd "$(dirname "$0")/.."
 mkdir -p "$folder"
-base=localhost/grpo-base:bookworm
+base=localhost/grpo-base:bookworm-2
 
 make_base() {
     local container
-    mmdebstrap --quiet --variant=essential --include=python3,python3-venv,ca-certificates,libstdc++6 bookworm "$folder/base.tar"
+    mmdebstrap --quiet --variant=essential --include=python3,python3-venv,ca-certificates,libseccomp2,libstdc++6 bookworm "$folder/base.tar"
     container=$(buildah from scratch)
     buildah add --quiet "$container" "$folder/base.tar" /
     buildah config --env PATH=/usr/local/bin:/usr/bin:/bin --env PIP_NO_INDEX=1 --env PIP_FIND_LINKS=/wheels "$container"

@@ -27,6 +27,16 @@ def verdict(resource):
         ({"environments": [ENVIRONMENT, ENVIRONMENT]}, "a name of its own"),
         ({"environments": [ENVIRONMENT | {"rewards": [{"weight": 1}]}]}, "exactly one of builtin, function"),
         ({"environments": [ENVIRONMENT | {"systemPrompt": "a", "chatTemplate": False}]}, "systemPrompt"),
+        ({"environments": [ENVIRONMENT | {"dataset": {"limit": 1}}]}, "exactly one of path, function"),
+        (
+            {"environments": [ENVIRONMENT | {"agent": "a:B", "program": {"command": ["a"]}}]},
+            "at most one of agent",
+        ),
+        ({"environments": [ENVIRONMENT | {"verifiers": {"id": "a"}}]}, "no effect with verifiers"),
+        (
+            {"pods": {"sandbox": {"envFrom": [{"secretRef": {"name": "a"}}]}}},
+            "open to code that the model wrote",
+        ),
         ({"files": {"../x": ""}}, "relative path"),
         ({"files": {"big": "x" * 720_000}}, "in all"),
         ({"inference": {"maxModelLen": 8}}, "spec.inference.maxModelLen"),

@@ -7,7 +7,7 @@ import torch
 
 from grpo.models.families import FAMILIES, LLAMA, family_of
 from grpo.models.size import Shape
-from grpo.models.tensor_names import adapter_views, as_vllm_stores
+from grpo.models.vllm_names import adapter_views, as_vllm_stores
 
 
 @pytest.mark.parametrize("model_type", FAMILIES)

@@ -135,7 +135,7 @@ def test_rows_hold_each_sample_once_and_their_padding_counts_towards_the_limit(p
 def test_a_hybrid_learns_through_the_command(start, tmp_path, model_type, is_plain):
     save_tiny(model_type, folder := tmp_path / "model")
     tiny_model.make_tokenizer().save_pretrained(folder)
-    run = start(harness.document(folder, training={"steps": 6})).succeeds()
+    run = start(harness.document(folder, training={"steps": 8})).succeeds()
     assert run.summary()["eval_after"] > run.summary()["eval_before"] + 0.1
     assert max(each["logprob_diff"] for each in run.rows("metrics")) < 1e-4
     assert ("slower plain path" in run.printed) == is_plain

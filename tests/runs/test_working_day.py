@@ -192,6 +192,7 @@ def count(text):
 def digits(completions, **_):
     return [count(text) / PER_TOKEN for text in completions]
 
+on_interrupt = signal.getsignal(signal.SIGINT)
 rows = [{"prompt": f"say {n}"} for n in range(16)]
 run = grpo.build(
     model=sys.argv[1],
@@ -204,7 +205,7 @@ assert run.validate().rows == {"digits": 12}
 assert run.score([{"row": 0, "completion": "a12"}])[0].reward == 0.25
 result = run.train("out")
 evaluation = run.evaluate("scores", model=result.model)
-assert signal.getsignal(signal.SIGINT) is signal.default_int_handler and sys.modules.get("torch", 0) is not None
+assert signal.getsignal(signal.SIGINT) is on_interrupt and sys.modules.get("torch", 0) is not None
 print(json.dumps([len(result.metrics), result.eval_after, evaluation.reward, grpo.status("out").state]))
 """
 

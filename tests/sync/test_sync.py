@@ -19,7 +19,7 @@ from grpo.inference import store
 from grpo.inference.transformers_engine import Engine, create_app
 from grpo.models.packing import Episode, pack
 from grpo.models.pretrained import Pretrained
-from grpo.models.tensor_names import checkpoint_views
+from grpo.models.vllm_names import checkpoint_views
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.connection import Connection, Refused, Unreachable
 from grpo.plumbing.errors import FatalError, RunError

@@ -2206,7 +2206,365 @@ spec:
                       message: holds a reserved key
                       rule: '!has(self.annotations) || !self.annotations.exists(key, key.matches(''^(grpo[.]dev|kueue[.]x-k8s[.]io|container[.]apparmor[.]security[.]beta[.]kubernetes[.]io)/''))'
                     description: For the trainer, and for the evaluator that takes its place in `grpo eval`.
+                  sandbox:
+                    properties:
+                      image:
+                        maxLength: 1024
+                        pattern: ^\S+$
+                        type: string
+                        description: Unset, the operator's GPU image for a pod with GPUs, and its CPU image for
+                          the others.
+                      imagePullPolicy:
+                        enum:
+                        - Always
+                        - IfNotPresent
+                        - Never
+                        type: string
+                        description: When the image is pulled, as in a Kubernetes container.
+                      imagePullSecrets:
+                        description: Secrets for a private registry.
+                        items:
+                          properties:
+                            name:
+                              description: An object in the run's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 16
+                        type: array
+                      resources:
+                        properties:
+                          requests:
+                            description: What the scheduler reserves.
+                            maxProperties: 16
+                            type: object
+                            additionalProperties:
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                          limits:
+                            description: What the container may use. `/dev/shm` counts against its memory.
+                            maxProperties: 16
+                            type: object
+                            additionalProperties:
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                        type: object
+                        description: CPU, memory and devices. The GPUs of the trainer and of inference are added
+                          to these. If they say nothing of memory, `grpo submit` adds a request for what it estimates.
+                      gpuResource:
+                        maxLength: 253
+                        pattern: ^[a-z0-9.-]+/[A-Za-z0-9_.-]+$
+                        type: string
+                        description: What the cluster calls a GPU, such as `nvidia.com/mig-1g.10gb`. Unset, `nvidia.com/gpu`.
+                      shmSize:
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                        description: The size of `/dev/shm`, in memory. Unset, 8Gi for each GPU, or 1Gi without
+                          one.
+                      nodeSelector:
+                        description: Labels that the node must have.
+                        maxProperties: 64
+                        type: object
+                        additionalProperties:
+                          type: string
+                      tolerations:
+                        description: Taints that the node may have. A pod with GPUs tolerates the one named after
+                          `gpuResource`. All pods but the rollout API leave an unreachable or not-ready node after
+                          30 s, unless you tolerate that taint here.
+                        items:
+                          properties:
+                            key:
+                              type: string
+                              description: The taint's key.
+                            operator:
+                              enum:
+                              - Equal
+                              - Exists
+                              type: string
+                              description: Whether the value has to match.
+                            value:
+                              type: string
+                              description: The taint's value.
+                            effect:
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                              description: The taint's effect.
+                            tolerationSeconds:
+                              type: integer
+                              description: How long the pod stays after a `NoExecute` taint appears.
+                          type: object
+                        maxItems: 64
+                        type: array
+                      affinity:
+                        type: object
+                        description: The pod's affinity rules, as in a Kubernetes pod.
+                        x-kubernetes-preserve-unknown-fields: true
+                      env:
+                        description: Variables, such as `HF_TOKEN` from a Secret.
+                        items:
+                          properties:
+                            name:
+                              description: The variable's name. Those that start with `GRPO_` are the operator's.
+                              maxLength: 253
+                              pattern: ^[A-Za-z_][A-Za-z0-9_.-]*$
+                              type: string
+                            value:
+                              type: string
+                              description: Its text.
+                            valueFrom:
+                              properties:
+                                secretKeyRef:
+                                  properties:
+                                    name:
+                                      description: An object in the run's namespace.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      description: One of its keys.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                      description: Whether the pod may start without it.
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                  description: A key of a Secret.
+                                configMapKeyRef:
+                                  properties:
+                                    name:
+                                      description: An object in the run's namespace.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                      type: string
+                                    key:
+                                      description: One of its keys.
+                                      maxLength: 253
+                                      minLength: 1
+                                      type: string
+                                    optional:
+                                      type: boolean
+                                      description: Whether the pod may start without it.
+                                  required:
+                                  - name
+                                  - key
+                                  type: object
+                                  description: A key of a ConfigMap.
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of secretKeyRef, configMapKeyRef
+                                rule: '[has(self.secretKeyRef), has(self.configMapKeyRef)].exists_one(present, present)'
+                              description: Where its text is kept.
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of value, valueFrom
+                            rule: '[has(self.value), has(self.valueFrom)].exists_one(present, present)'
+                          - fieldPath: .name
+                            message: the operator sets those with GRPO_
+                            rule: '!self.name.startsWith(''GRPO_'')'
+                        maxItems: 128
+                        type: array
+                      envFrom:
+                        description: Secrets and ConfigMaps that are read whole.
+                        items:
+                          properties:
+                            secretRef:
+                              properties:
+                                name:
+                                  description: An object in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              description: A Secret, each key of which becomes a variable.
+                            configMapRef:
+                              properties:
+                                name:
+                                  description: An object in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              description: A ConfigMap, each key of which becomes a variable.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of secretRef, configMapRef
+                            rule: '[has(self.secretRef), has(self.configMapRef)].exists_one(present, present)'
+                        maxItems: 16
+                        type: array
+                      volumes:
+                        description: Volumes with your data, models or code.
+                        items:
+                          properties:
+                            name:
+                              description: What `volumeMounts` calls it.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            persistentVolumeClaim:
+                              properties:
+                                claimName:
+                                  description: A PersistentVolumeClaim in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                readOnly:
+                                  type: boolean
+                                  description: Whether to attach it read-only.
+                              required:
+                              - claimName
+                              type: object
+                              description: A claim.
+                            configMap:
+                              properties:
+                                name:
+                                  description: An object in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                              description: A ConfigMap, with a file for each key.
+                            secret:
+                              properties:
+                                secretName:
+                                  description: A Secret in the run's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - secretName
+                              type: object
+                              description: A Secret, with a file for each key.
+                            emptyDir:
+                              properties:
+                                medium:
+                                  type: string
+                                  description: Set it to `Memory` for a RAM disk. Unset, the node's disk is used.
+                                  enum:
+                                  - Memory
+                                sizeLimit:
+                                  pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
+                                  x-kubernetes-int-or-string: true
+                                  description: The most that it may hold.
+                              type: object
+                              description: Scratch space that ends with the pod.
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set exactly one of persistentVolumeClaim, configMap, secret, emptyDir
+                            rule: '[has(self.persistentVolumeClaim), has(self.configMap), has(self.secret), has(self.emptyDir)].exists_one(present,
+                              present)'
+                        maxItems: 32
+                        type: array
+                      volumeMounts:
+                        description: Where those volumes are mounted in the container.
+                        items:
+                          properties:
+                            name:
+                              description: One of `volumes`.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            mountPath:
+                              description: Where it appears. `/grpo`, `/tmp` and `/dev/shm` are taken.
+                              maxLength: 1024
+                              pattern: ^/
+                              type: string
+                            subPath:
+                              maxLength: 1024
+                              type: string
+                              description: A folder or file within the volume.
+                            readOnly:
+                              type: boolean
+                              description: Whether writing is refused.
+                          required:
+                          - name
+                          - mountPath
+                          type: object
+                        maxItems: 32
+                        type: array
+                      serviceAccountName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: A ServiceAccount, used for its pull secrets and cloud identity. Its Kubernetes
+                          token is never mounted.
+                      priorityClassName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: The pod's PriorityClass.
+                      runtimeClassName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: Usually `nvidia`, where the default runtime does not expose GPUs.
+                      terminationGracePeriodSeconds:
+                        maximum: 86400
+                        minimum: 1
+                        type: integer
+                        description: How long the pod has to stop. Unset, 120 for the trainer, which writes a checkpoint,
+                          and 10 for the others.
+                      labels:
+                        description: More labels for the pod.
+                        maxProperties: 32
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        description: More annotations for the pod.
+                        maxProperties: 32
+                        type: object
+                        additionalProperties:
+                          type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .labels
+                      message: holds a reserved key
+                      rule: '!has(self.labels) || !self.labels.exists(key, key.matches(''^(grpo[.]dev|kueue[.]x-k8s[.]io|container[.]apparmor[.]security[.]beta[.]kubernetes[.]io)/''))'
+                    - fieldPath: .annotations
+                      message: holds a reserved key
+                      rule: '!has(self.annotations) || !self.annotations.exists(key, key.matches(''^(grpo[.]dev|kueue[.]x-k8s[.]io|container[.]apparmor[.]security[.]beta[.]kubernetes[.]io)/''))'
+                    description: For the pods that run code which the model wrote. They get no variables, volumes
+                      or service account, not even those of `all`.
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .sandbox.env
+                  message: would be open to code that the model wrote
+                  rule: '!has(self.sandbox) || !has(self.sandbox.env)'
+                - fieldPath: .sandbox.envFrom
+                  message: would be open to code that the model wrote
+                  rule: '!has(self.sandbox) || !has(self.sandbox.envFrom)'
+                - fieldPath: .sandbox.volumes
+                  message: would be open to code that the model wrote
+                  rule: '!has(self.sandbox) || !has(self.sandbox.volumes)'
+                - fieldPath: .sandbox.volumeMounts
+                  message: would be open to code that the model wrote
+                  rule: '!has(self.sandbox) || !has(self.sandbox.volumeMounts)'
+                - fieldPath: .sandbox.serviceAccountName
+                  message: would be open to code that the model wrote
+                  rule: '!has(self.sandbox) || !has(self.sandbox.serviceAccountName)'
+                - fieldPath: .sandbox.shmSize
+                  message: would be open to code that the model wrote
+                  rule: '!has(self.sandbox) || !has(self.sandbox.shmSize)'
                 description: Images, resources, placement, variables and volumes, for each role.
               queueName:
                 maxLength: 253
@@ -2260,6 +2618,16 @@ spec:
                             on disk or at a URL such as `s3://`), a list of those, or a name on the Hugging Face
                             hub. Files may be compressed as `.gz`, `.zst` or `.bz2`. `grpo run` resolves a relative
                             path against the spec's folder.
+                        function:
+                          maxLength: 1024
+                          pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                          description: A function that yields the rows as dicts, in place of a `path`. It must give
+                            the same rows each time.
+                        args:
+                          type: object
+                          description: The arguments for that function.
+                          x-kubernetes-preserve-unknown-fields: true
                         format:
                           enum:
                           - json
@@ -2338,10 +2706,12 @@ spec:
                           type: object
                           description: Keeps only the rows whose pass rate is within a range. An evaluation of the
                             training rows ignores it.
-                      required:
-                      - path
                       type: object
-                      description: The rows to train on. Required, unless `atropos` is set.
+                      x-kubernetes-validations:
+                      - message: set exactly one of path, function
+                        rule: '[has(self.path), has(self.function)].exists_one(present, present)'
+                      description: The rows to train on. Required, unless `environmentFactory`, `verifiers` or `atropos`
+                        is set.
                     evalDataset:
                       properties:
                         path:
@@ -2350,6 +2720,16 @@ spec:
                             on disk or at a URL such as `s3://`), a list of those, or a name on the Hugging Face
                             hub. Files may be compressed as `.gz`, `.zst` or `.bz2`. `grpo run` resolves a relative
                             path against the spec's folder.
+                        function:
+                          maxLength: 1024
+                          pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                          description: A function that yields the rows as dicts, in place of a `path`. It must give
+                            the same rows each time.
+                        args:
+                          type: object
+                          description: The arguments for that function.
+                          x-kubernetes-preserve-unknown-fields: true
                         format:
                           enum:
                           - json
@@ -2428,9 +2808,10 @@ spec:
                           type: object
                           description: Keeps only the rows whose pass rate is within a range. An evaluation of the
                             training rows ignores it.
-                      required:
-                      - path
                       type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of path, function
+                        rule: '[has(self.path), has(self.function)].exists_one(present, present)'
                       description: Held-out rows, evaluated before, during and after training.
                     rewards:
                       items:
@@ -2442,6 +2823,7 @@ spec:
                             - regex
                             - json_schema
                             - length
+                            - code
                             type: string
                             description: A built-in reward, with its settings in `args`.
                           function:
@@ -2490,7 +2872,8 @@ spec:
                       maxItems: 16
                       minItems: 1
                       type: array
-                      description: What scores a completion. Required, unless `agent` or `atropos` is set.
+                      description: What scores a completion. Required, unless whatever plays the episodes gives
+                        a reward itself.
                     systemPrompt:
                       maxLength: 65536
                       type: string
@@ -2546,8 +2929,104 @@ spec:
                       pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
                       type: string
                       description: A subclass of `grpo.agent.Environment`, which answers each of the model's turns.
+                    environmentFactory:
+                      maxLength: 1024
+                      pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
+                      type: string
+                      description: A class that was written for TRL's `environment_factory`. Its public methods
+                        are the model's tools.
+                    program:
+                      properties:
+                        function:
+                          maxLength: 1024
+                          pattern: ^.+:[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                          description: A function that is called once for each sample, and returns a reward or `None`.
+                            It gets those that it names of `base_url`, `api_key`, `prompt`, `seed` and the row's
+                            columns.
+                        command:
+                          items:
+                            maxLength: 65536
+                            type: string
+                          maxItems: 128
+                          minItems: 1
+                          type: array
+                          description: A command that is run once for each sample, with `OPENAI_BASE_URL` and `OPENAI_API_KEY`
+                            set and the row as JSON on its input. If the last line that it prints is a number, that
+                            is a reward.
+                        concurrency:
+                          maximum: 1024
+                          minimum: 1
+                          type: integer
+                          description: The most episodes that a worker plays at once. Unset, it is 512 for a function
+                            and 16 for a command.
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of function, command
+                        rule: '[has(self.function), has(self.command)].exists_one(present, present)'
+                      description: Your own agent, which calls the model through OpenAI's or Anthropic's API.
+                    verifiers:
+                      properties:
+                        id:
+                          description: The environment's id. It is a package in `virtualEnv`, or a module beside
+                            the run's file.
+                          maxLength: 256
+                          pattern: ^([A-Za-z0-9_.-]+/)?[A-Za-z0-9_-]+$
+                          type: string
+                        args:
+                          description: The arguments of its `load_environment`, or the settings of its taskset.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        config:
+                          description: 'For a taskset, the rest of the library''s `env` section, such as `agent:
+                            {runtime: {type: docker}}`.'
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        limit:
+                          minimum: 1
+                          type: integer
+                          description: Only this many of its tasks are trained on.
+                        heldOut:
+                          description: 'This many of its first tasks are kept for evaluations. Default: 0.'
+                          maximum: 100000
+                          minimum: 0
+                          type: integer
+                        concurrency:
+                          description: 'The most episodes that a worker plays at once. Default: 64.'
+                          maximum: 1024
+                          minimum: 1
+                          type: integer
+                      required:
+                      - id
+                      type: object
+                      description: An environment of the `verifiers` library, which brings its own tasks and rewards.
+                    virtualEnv:
+                      properties:
+                        packages:
+                          items:
+                            maxLength: 1024
+                            pattern: ^[A-Za-z0-9/]
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                          description: uv installs these pip requirements, and none of the run's own packages, into
+                            a new virtual environment.
+                        python:
+                          maxLength: 1024
+                          pattern: ^/
+                          type: string
+                          description: The Python of a virtual environment that exists, such as one in your own
+                            image. It must be 3.11 or later.
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of packages, python
+                        rule: '[has(self.packages), has(self.python)].exists_one(present, present)'
+                      description: A Python of its own for this environment's code, whose packages may then conflict
+                        with the run's.
                     maxTurns:
-                      description: 'The most turns that the model gets with `tools` or `agent`. Default: 8.'
+                      description: 'The most turns that the model gets in an episode. Each call of a program is
+                        one. Default: 8.'
                       maximum: 256
                       minimum: 1
                       type: integer
@@ -2584,6 +3063,15 @@ spec:
                   - fieldPath: .agent
                     message: 'has no effect with chatTemplate: false'
                     rule: '!has(self.agent) || !has(self.chatTemplate) || self.chatTemplate'
+                  - fieldPath: .environmentFactory
+                    message: 'has no effect with chatTemplate: false'
+                    rule: '!has(self.environmentFactory) || !has(self.chatTemplate) || self.chatTemplate'
+                  - fieldPath: .program
+                    message: 'has no effect with chatTemplate: false'
+                    rule: '!has(self.program) || !has(self.chatTemplate) || self.chatTemplate'
+                  - fieldPath: .verifiers
+                    message: 'has no effect with chatTemplate: false'
+                    rule: '!has(self.verifiers) || !has(self.chatTemplate) || self.chatTemplate'
                   - fieldPath: .dataset
                     message: has no effect with atropos
                     rule: '!has(self.dataset) || !has(self.atropos)'
@@ -2611,6 +3099,18 @@ spec:
                   - fieldPath: .agent
                     message: has no effect with atropos
                     rule: '!has(self.agent) || !has(self.atropos)'
+                  - fieldPath: .environmentFactory
+                    message: has no effect with atropos
+                    rule: '!has(self.environmentFactory) || !has(self.atropos)'
+                  - fieldPath: .program
+                    message: has no effect with atropos
+                    rule: '!has(self.program) || !has(self.atropos)'
+                  - fieldPath: .verifiers
+                    message: has no effect with atropos
+                    rule: '!has(self.verifiers) || !has(self.atropos)'
+                  - fieldPath: .virtualEnv
+                    message: has no effect with atropos
+                    rule: '!has(self.virtualEnv) || !has(self.atropos)'
                   - fieldPath: .chatTemplateFile
                     message: has no effect with atropos
                     rule: '!has(self.chatTemplateFile) || !has(self.atropos)'
@@ -2619,12 +3119,26 @@ spec:
                     rule: '!has(self.responseTemplateFile) || !has(self.atropos)'
                   - fieldPath: .dataset
                     message: is required
-                    rule: has(self.dataset) || has(self.atropos)
+                    rule: has(self.dataset) || has(self.atropos) || has(self.environmentFactory) || has(self.verifiers)
                   - fieldPath: .rewards
                     message: is required
-                    rule: has(self.rewards) || has(self.agent) || has(self.atropos)
+                    rule: has(self.rewards) || has(self.atropos) || has(self.agent) || has(self.environmentFactory)
+                      || has(self.program) || has(self.verifiers)
+                  - message: set at most one of agent, environmentFactory, program, verifiers
+                    rule: '(has(self.agent) ? 1 : 0) + (has(self.environmentFactory) ? 1 : 0) + (has(self.program)
+                      ? 1 : 0) + (has(self.verifiers) ? 1 : 0) <= 1'
                   - message: set at most one of tools and agent
                     rule: '!has(self.tools) || !has(self.agent)'
+                  - message: set at most one of tools and program
+                    rule: '!has(self.tools) || !has(self.program)'
+                  - message: set at most one of tools and verifiers
+                    rule: '!has(self.tools) || !has(self.verifiers)'
+                  - fieldPath: .dataset
+                    message: has no effect with verifiers
+                    rule: '!has(self.dataset) || !has(self.verifiers)'
+                  - fieldPath: .evalDataset
+                    message: has no effect with verifiers
+                    rule: '!has(self.evalDataset) || !has(self.verifiers)'
                 maxItems: 32
                 minItems: 1
                 type: array
@@ -2753,6 +3267,10 @@ spec:
                     description: 'If true, each token''s KL estimate is weighted by its probability ratio, which
                       makes the gradient unbiased. Default: true.'
                     type: boolean
+                  replayRouting:
+                    description: 'If true, the trainer sends each token of a mixture of experts through the experts
+                      that the sampler chose. Default: true.'
+                    type: boolean
                 type: object
                 description: These settings define the loss and the advantages.
               training:
@@ -2813,6 +3331,10 @@ spec:
                         type: array
                         description: The linear modules to adapt, by their last name, such as `q_proj`. If unset,
                           all but the output head are adapted.
+                      experts:
+                        description: 'If true, each expert of a mixture of experts is adapted too, with an update
+                          of that rank. Default: false.'
+                        type: boolean
                     type: object
                     description: If this is set, an adapter is trained and the model's own weights stay frozen.
                       `{}` takes the defaults.
@@ -2939,7 +3461,8 @@ spec:
                     type: integer
                   rewardTimeoutSeconds:
                     description: 'The seconds that a reward may take for one group, or that a tool or an agent may
-                      take for one call. Default: 300.0.'
+                      take for one call. A program may take this long between the model''s answer and its next call,
+                      or its end. Default: 300.0.'
                     exclusiveMinimum: true
                     type: number
                     minimum: 0
@@ -2973,6 +3496,24 @@ spec:
                     type: array
                 type: object
                 description: These settings control the workers that sample and score groups.
+              sandbox:
+                properties:
+                  replicas:
+                    description: 'The number of sandbox pods on a cluster. Each runs one program at a time. Default:
+                      2.'
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  isolation:
+                    description: 'With `none`, code that the model wrote runs in the env worker, with its files
+                      and its network. Default: "required".'
+                    enum:
+                    - required
+                    - none
+                    type: string
+                type: object
+                description: The sandbox for code that the model wrote. The `code` reward implies it. Set it, if
+                  only to `{}`, where your own code uses `grpo.sandbox`.
               scorer:
                 properties:
                   gpus:
@@ -3394,6 +3935,12 @@ spec:
                 || (((has(self.algorithm) && has(self.algorithm.klCorrection)) ? self.algorithm.klCorrection : true)
                 == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.klCorrection)) ? oldSelf.algorithm.klCorrection
                 : true))'
+            - fieldPath: .algorithm.replayRouting
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.replayRouting)) ? self.algorithm.replayRouting :
+                true) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.replayRouting)) ? oldSelf.algorithm.replayRouting
+                : true))'
             - fieldPath: .training.promptsPerStep
               message: cannot change once the run exists, unless you submit it with --accept-changes
               rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
@@ -3573,6 +4120,11 @@ spec:
                 false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
                 || ((has(self.env) && has(self.env.packages)) == (has(oldSelf.env) && has(oldSelf.env.packages))
                 && (!(has(self.env) && has(self.env.packages)) || self.env.packages == oldSelf.env.packages))'
+            - fieldPath: .sandbox
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.sandbox)) == (has(oldSelf.sandbox)) && (!(has(self.sandbox)) || self.sandbox == oldSelf.sandbox))'
             - fieldPath: .scorer.gpus
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

@@ -7,11 +7,11 @@ from pathlib import Path
 from grpo.spec import SpecError
 from grpo.spec.schema import editors
 
-TEMPLATES = ("math", "tools", "custom")
+TEMPLATES = ("math", "tools", "custom", "agent", "code", "reasoning-gym")
 
 
 def init(template: str, folder: str | os.PathLike[str]) -> Path:
-    """Writes the template `math`, `tools` or `custom` into a folder, and returns the path of its `run.yaml`.
+    """Writes one of `TEMPLATES`, such as `math`, into a folder, and returns the path of its `run.yaml`.
 
     No file that is there already is replaced.
     """

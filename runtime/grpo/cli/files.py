@@ -14,7 +14,9 @@ def init(
     template: Annotated[
         str,
         typer.Argument(
-            metavar="TEMPLATE", help="math, tools, or custom for a reward of your own.", show_default=False
+            metavar="TEMPLATE",
+            help="math, tools, agent, code, reasoning-gym, or custom for a reward of your own.",
+            show_default=False,
         ),
     ],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.", show_default=False)],

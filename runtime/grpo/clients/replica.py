@@ -180,8 +180,11 @@ class ReplicaControl:
         path = f"{FILES}/{version}/{name}?keep={keep}"
         return str(json.loads(self._connection.call("PUT", path, content, timeout=CONTROL_SECONDS)))
 
-    def load_adapter(self, version: Version, folder: str) -> None:
-        self._post("/v1/load_lora_adapter", {"lora_name": str(version), "lora_path": folder})
+    def load_adapter(self, version: Version, folder: str, with_experts: bool = False) -> None:
+        layout = (
+            {"is_3d_lora_weight": True} if with_experts else {}
+        )  # Without it, vLLM misreads peft's layout.
+        self._post("/v1/load_lora_adapter", {"lora_name": str(version), "lora_path": folder, **layout})
 
     def unload_adapter(self, version: Version) -> None:
         self._post("/v1/unload_lora_adapter", {"lora_name": str(version)})

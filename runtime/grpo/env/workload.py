@@ -30,7 +30,7 @@ from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Environment, Reward
 from grpo.spec.plan import UNISOLATED, Variable, plan
 from grpo.spec.run import POLICY
-from grpo.spec.vllm_flags import OWNED_WITH_FOLDER, OWNED_WITH_WINDOW, check_extra_args
+from grpo.spec.vllm_flags import OWNED_WITH_EXPERTS, OWNED_WITH_FOLDER, OWNED_WITH_WINDOW, check_extra_args
 
 if TYPE_CHECKING:
     from grpo.env.endpoint.server import Endpoint
@@ -289,6 +289,8 @@ class Workload:
         owned: dict[str, str] = {}
         if slides_in_every_layer(config.get_text_config(), max_model_len):
             owned |= OWNED_WITH_WINDOW
+        if Experts.of(config):
+            owned |= OWNED_WITH_EXPERTS
         if served_from_own_folder(spec, config):
             owned |= OWNED_WITH_FOLDER
         try:

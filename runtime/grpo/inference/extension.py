@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from grpo.models.tensor_names import checkpoint_views
+from grpo.models.vllm_names import blocks_of, checkpoint_views
 from grpo.plumbing.telemetry import gpu_memory
 from grpo.sync import checkpoint, lora, proof, shared
 
@@ -17,7 +17,8 @@ class WorkerExtension:
         """`wholes` has the shapes of the trainer's tensors if the replica splits them, and is empty otherwise."""
         ranks = self.parallel_config.tensor_parallel_size if wholes else 1
         rank = self.rank % ranks if wholes else 0
-        return proof.fingerprints(checkpoint_views(self.get_model()), wholes, rank, ranks)
+        blocks = blocks_of(self.get_model()) if wholes else {}
+        return proof.fingerprints(checkpoint_views(self.get_model()), wholes, rank, ranks, blocks)
 
     def grpo_follow_trainer(self, presence: dict[str, Any]) -> None:
         from grpo.sync.vllm_nccl import follow_trainer  # This imports vLLM, which the other engine lacks.

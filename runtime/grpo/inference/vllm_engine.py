@@ -12,7 +12,7 @@ import torch  # This is imported early, while the role is still waiting for the 
 
 from grpo.clients.weight_files import folder_of
 from grpo.inference.server import Server
-from grpo.models.experts import replayed
+from grpo.models.experts import Experts, replayed
 from grpo.models.families import served_from_own_folder, slides_in_every_layer
 from grpo.models.memory import BLOCK_TOKENS, TRANSFER_BYTES, cache_bytes, sequences_in_flight
 from grpo.models.pretrained import Pretrained, read_config
@@ -93,6 +93,7 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
             "--max-lora-rank": min(rank for rank in LORA_RANKS if rank >= lora.rank),
             "--max-loras": settings.spec.training.max_staleness + 1,
             "--max-cpu-loras": settings.spec.adapters_kept,
+            "--enable-mixed-moe-lora-format": lora.experts or None,
         }
     return chosen
 
@@ -146,6 +147,8 @@ def start(
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"
     chosen |= flags(settings, model, max_model_len)
+    if Experts.of(config):
+        chosen["--moe-backend"] = "triton"  # The others rearrange the experts' weights after loading them.
     if replayed(settings.spec, config):
         # A token that the bundling scheduler held back would lose its experts.
         chosen |= {"--enable-return-routed-experts": True, "--scheduler-cls": None}

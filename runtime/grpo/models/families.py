@@ -5,7 +5,7 @@ say is in a `Family`. A model type that has no row in `FAMILIES` is taken to be 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from grpo.spec import RunSpec
@@ -19,13 +19,21 @@ class Family:
     """The number of weight matrices in a layer's MLP: 3 if it has a gate, and 2 if not."""
     fused: Mapping[str, tuple[str, ...]]
     """Each module that vLLM fuses, with its parts in order. A run's own replicas report this themselves, so only
-    `grpo check-sync --server` needs it and the fields below."""
+    `grpo check-sync --server` needs it, and the four fields on splitting."""
     split_by_output: tuple[str, ...]
     """The modules whose rows tensor parallelism splits. It splits the columns of a matrix that is in no list."""
     split_by_key_head: tuple[str, ...]
     """The modules that are split by key head, and repeated if there are more ranks than key heads."""
     split_by_vocabulary: tuple[str, ...]
     """The modules with a row for each token, which vLLM pads before it splits them."""
+    never_split: tuple[str, ...] = ()
+    """The modules of which every rank has the whole matrix."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """Parts of names in vLLM, each with what transformers has in its place."""
+    fused_in_both: tuple[str, ...] = ()
+    """The modules that vLLM reports as fused, although they are one tensor in transformers too."""
+    expert_parts: tuple[str, ...] = ()
+    """The names of an expert's gate, up and down projections, if vLLM loads the experts only one by one."""
 
 
 LLAMA = Family(
@@ -34,14 +42,35 @@ LLAMA = Family(
     split_by_output=("q_proj", "gate_proj", "up_proj"),
     split_by_key_head=("k_proj", "v_proj"),
     split_by_vocabulary=("embed_tokens", "lm_head"),
+    never_split=("gate", "router", "shared_expert_gate"),
 )
+QWEN3_5 = replace(
+    LLAMA,
+    fused={
+        **LLAMA.fused,
+        "in_proj_qkvz": ("in_proj_qkv", "in_proj_z"),
+        "in_proj_ba": ("in_proj_b", "in_proj_a"),
+    },
+    split_by_output=(*LLAMA.split_by_output, "in_proj_z", "in_proj_b", "in_proj_a", "linear_attn"),
+)
+GRANITE_MOE = replace(LLAMA, renamed={".block_sparse_moe.gate.": ".block_sparse_moe.router."})
+MIXTRAL = replace(LLAMA, renamed={".block_sparse_moe.": ".mlp."}, expert_parts=("w1", "w3", "w2"))
+DEEPSEEK = replace(LLAMA, expert_parts=("gate_proj", "up_proj", "down_proj"))
 
-FAMILIES = {"llama": LLAMA, "ministral3": LLAMA, "mistral": LLAMA, "qwen2": LLAMA, "qwen3": LLAMA}
+FAMILIES = {
+    **dict.fromkeys(("llama", "ministral3", "mistral", "qwen2", "qwen3"), LLAMA),
+    **dict.fromkeys(("qwen3_5_text", "qwen3_5_moe_text"), QWEN3_5),
+    **dict.fromkeys(("deepseek_v2", "deepseek_v3", "glm4_moe"), DEEPSEEK),
+    **dict.fromkeys(("granitemoe", "granitemoe_swa", "granitemoehybrid", "granitemoeshared"), GRANITE_MOE),
+    **dict.fromkeys(("lfm2", "lfm2_moe", "lfm3"), replace(LLAMA, renamed={".short_conv.": ".conv."})),
+    "glm4": replace(LLAMA, fused_in_both=("gate_up_proj",)),
+    "mixtral": MIXTRAL,
+}
 """The keys are the `model_type` of the text model's config."""
 
 PACKED_TYPES = frozenset(
     {
-        *FAMILIES,
+        *("llama", "ministral3", "mistral", "qwen2", "qwen3"),
         *("gemma2", "gemma3_text", "gemma4_text", "granite", "granitemoe"),
         *("qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text", "mixtral", "olmoe"),
         *(
@@ -71,6 +100,9 @@ REFUSED = {
     "prophetnet": "a token's logprob depends on later tokens",
 }
 """The types that the sweep of architectures has found cannot be trained, each with the reason."""
+
+SYNCED_BUFFERS = (".layer_scalar", ".e_score_correction_bias", ".expert_bias")
+"""These are in a model's files but are not trained. vLLM gets them too, since it may have started without weights."""
 
 TRAINABLE_QUANTIZATIONS = ("fp8",)
 """The quantization methods whose weights are unpacked for training. Any other is refused."""

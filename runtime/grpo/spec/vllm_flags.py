@@ -26,6 +26,10 @@ OWNED = {
     ),
 }
 OWNED_WITH_WINDOW = dict.fromkeys(["--compilation-config", "-cc"], "the model's sliding window needs ours")
+OWNED_WITH_EXPERTS = {
+    "--moe-backend": "other kernels rearrange the experts' weights, which a sync must reach",
+    **dict.fromkeys(["--enable-expert-parallel", "-ep"], "expert parallelism is not supported"),
+}
 OWNED_WITH_FOLDER = {"--load-format": "vLLM is given a folder that the run writes"}
 
 

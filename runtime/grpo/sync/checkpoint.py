@@ -20,9 +20,10 @@ def read(version: str) -> Iterator[tuple[str, Tensor]]:
 class CheckpointLink(Link):
     def prepare(self, transfer: Transfer) -> None:
         for index, bucket in enumerate(transfer.buckets()):
-            transfer.each(
-                methodcaller("store", transfer.version, f"shard_{index}.safetensors", save(bucket), 1)
-            )
+            # safetensors refuses tensors that share memory, as the parts of one tensor do.
+            parts = transfer.weights.for_loader(bucket).items()
+            content = save({name: each if name in bucket else each.clone() for name, each in parts})
+            transfer.each(methodcaller("store", transfer.version, f"shard_{index}.safetensors", content, 1))
 
     def send(self, transfer: Transfer) -> None:
         transfer.each(lambda replica: replica.reload(transfer.version))

@@ -17,7 +17,8 @@ from torch import Tensor
 
 from grpo.clients.messages import Version
 from grpo.clients.replica import ReplicaControl
-from grpo.models.tensor_names import PEFT_PREFIX, adapted_by, adapter_views, peft_targets, with_adapter
+from grpo.models.tensor_names import PEFT_PREFIX, adapted_by, peft_targets, with_adapter
+from grpo.models.vllm_names import adapter_views
 from grpo.sync.link import Link, LinkOptions
 from grpo.sync.transfer import Transfer
 
@@ -60,7 +61,8 @@ class LoraLink(Link):
             replica.unload_adapter(loaded.pop())
         elif len(loaded) == self.options.spec.adapters_kept:
             replica.unload_adapter(loaded.popleft())
-        replica.load_adapter(version, self._folders[replica])
+        lora = self.options.spec.training.lora
+        replica.load_adapter(version, self._folders[replica], with_experts=bool(lora and lora.experts))
         loaded.append(version)
 
 

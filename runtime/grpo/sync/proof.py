@@ -6,9 +6,13 @@ They therefore change when a value is stale or damaged, and also when rows, colu
 
 Positions are counted in the whole tensor, so the checksums of tensor-parallel shards add up to the whole's. The zeros
 that vLLM pads a vocabulary with add nothing.
+
+vLLM keeps a few small tensors in fp32 whatever the model's dtype is. Such a tensor has the checksums of the same values
+in bf16, if bf16 can hold them.
 """
 
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +21,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from grpo.models.vllm_names import Blocks
+
 Shape = Sequence[int]
+Runs = tuple[tuple[int, int], ...]
+"""Where a shard lies along one dimension of the whole tensor, as the start and the length of each stretch."""
 Fingerprints = dict[str, tuple[Shape, Sequence[int]]]
 """Maps each tensor's name to its shape and its checksums."""
 
@@ -26,7 +34,10 @@ SMALL_BYTES = 2**20
 take longer than the sums."""
 WORD_COLUMNS = 32
 """A matrix is read as 32-bit words if its width is a multiple of this, since no shard of it then splits a word."""
+WIDENED_ELEMENTS = 2**22
+"""No larger tensor is kept in fp32 by a model in bf16."""
 
+_LOW_HALF_FACTOR = 0x2545F491
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
@@ -34,13 +45,17 @@ class _Layout(NamedTuple):
     """Tensors with the same layout are weighted together."""
 
     shape: Shape
-    starts: Shape
+    runs: tuple[Runs, ...]
     dtype: torch.dtype
     small: bool
 
 
 def fingerprints(
-    tensors: Mapping[str, Tensor], wholes: Mapping[str, Shape] | None = None, rank: int = 0, ranks: int = 1
+    tensors: Mapping[str, Tensor],
+    wholes: Mapping[str, Shape] | None = None,
+    rank: int = 0,
+    ranks: int = 1,
+    blocks: Mapping[str, Blocks] | None = None,
 ) -> Fingerprints:
     """Take the checksums. A tensor-parallel worker also gives the `wholes`' shapes, and its place among the workers."""
     shapes: dict[str, Shape] = {}
@@ -48,28 +63,42 @@ def fingerprints(
     for name, tensor in tensors.items():
         shape = shapes[name] = tuple(tensor.shape) or (1,)
         whole = (wholes or {}).get(name, shape)
-        as_words = len(shape) > 1 and whole[-1] % WORD_COLUMNS == 0
-        words = (tensor if tensor.dim() else tensor[None]).contiguous()
-        words = words.view(torch.int32 if as_words else _INTEGERS[tensor.itemsize])
-        starts = (0,) * len(shape)
+        words = _words(tensor if tensor.dim() else tensor[None], whole)
+        runs: list[Runs] = [((0, size),) for size in words.shape]
         if ranks > 1:
             places = [rank * _pieces(*sizes, ranks) // ranks for sizes in zip(whole, shape, strict=True)]
-            starts = tuple(place * size for place, size in zip(places, words.shape, strict=True))
+            runs = [((place * size, size),) for place, size in zip(places, words.shape, strict=True)]
+            dimension, sizes = (blocks or {}).get(name, (0, []))
+            if sizes and whole[dimension] != shape[dimension]:
+                before = itertools.accumulate(sizes, initial=0)
+                runs[dimension] = tuple(
+                    (ranks * n + rank * size, size) for n, size in zip(before, sizes, strict=False)
+                )
         small = words.nbytes <= SMALL_BYTES
-        alike[_Layout(words.shape, starts, words.dtype, small)][name] = [words] if small else _sums(words, 0)
+        alike[_Layout(words.shape, tuple(runs), words.dtype, small)][name] = (
+            [words] if small else _sums(words, 0)
+        )
 
     checksums = []
     for layout, members in alike.items():
         stacked = [torch.stack(each) for each in zip(*members.values(), strict=True)]
         sums = _sums(stacked[0], 1) if layout.small else stacked
         weighted = [
-            (each * _position_hashes(start, each.shape[1], each.device)).sum(1, dtype=torch.int32)
-            for each, start in zip(sums, layout.starts, strict=True)
+            (each * _position_hashes(own, each.device)).sum(1, dtype=torch.int32)
+            for each, own in zip(sums, layout.runs, strict=True)
         ]
         checksums.append(torch.stack(weighted, 1).flatten())
     values = iter(torch.cat(checksums).tolist() if checksums else ())
     found = {name: [next(values) for _ in shapes[name]] for members in alike.values() for name in members}
     return {name: (shape, found[name]) for name, shape in shapes.items()}
+
+
+def _words(tensor: Tensor, whole: Shape) -> Tensor:
+    if tensor.dtype == torch.float32 and math.prod(whole) <= WIDENED_ELEMENTS:
+        low, high = tensor.contiguous().view(torch.int16).unflatten(-1, (-1, 2)).unbind(-1)
+        return _words(high, whole).int() + _LOW_HALF_FACTOR * _words(low, whole).int()
+    as_words = tensor.dim() > 1 and whole[-1] % WORD_COLUMNS == 0
+    return tensor.contiguous().view(torch.int32 if as_words else _INTEGERS[tensor.itemsize])
 
 
 def _sums(words: Tensor, first: int) -> list[Tensor]:
@@ -83,9 +112,9 @@ def _sums(words: Tensor, first: int) -> list[Tensor]:
 
 
 @functools.cache
-def _position_hashes(start: int, count: int, device: torch.device) -> Tensor:
+def _position_hashes(runs: Runs, device: torch.device) -> Tensor:
     """The hashes are odd, so that multiplying by one loses no bit."""
-    hashes = torch.arange(start + 1, start + count + 1)
+    hashes = torch.cat([torch.arange(start + 1, start + count + 1) for start, count in runs])
     for factor in (0x2C1B3C6D, 0x297A2D39, 0x7FEB352D):
         hashes = hashes * factor % 2**32
         hashes ^= hashes >> 15

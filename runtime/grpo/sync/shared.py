@@ -71,7 +71,13 @@ class SharedLink(Link):
     def send(self, transfer: Transfer) -> None:
         weights = transfer.weights
         for replica in transfer.replicas:
-            fill(self._targets[replica], weights.uncast or weights.tensors, weights.aliases)
+            targets = self._targets[replica]
+            # A target in fp32 must get the same rounded values that the trainer computes with.
+            wide = {name: each for name, each in targets.items() if each.dtype == torch.float32}
+            narrow = {name: each for name, each in targets.items() if name not in wide}
+            fill(narrow, weights.uncast or weights.tensors, weights.aliases)
+            if wide:
+                fill(wide, weights.tensors, weights.aliases)
 
     def forget(self, replica: ReplicaControl) -> None:
         self._targets.pop(replica, None)

@@ -33,6 +33,8 @@ class Weights:
     """Makes the trainer compute with the given tensors instead of its own copy. It is None if the trainer cannot."""
     uncast: Mapping[str, Tensor] | None = None
     """The master weights that `tensors` are cast from, so that a transfer can cast while it copies."""
+    for_loader: Callable[[Mapping[str, Tensor]], dict[str, Tensor]] = dict
+    """Gives tensors the names and the layout in which the engine's own loader takes them."""
 
 
 def in_buckets(tensors: Mapping[str, Tensor], limit: int | None = None) -> Iterator[dict[str, Tensor]]:

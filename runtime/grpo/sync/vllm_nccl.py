@@ -63,7 +63,7 @@ class NcclLink(BroadcastLink):
     def broadcast(self, transfer: Transfer) -> None:
         self.together(transfer, "starting the update", ReplicaControl.start_weight_update)
         for bucket in transfer.buckets(BUCKET_BYTES):
-            self._send_bucket(transfer, bucket)
+            self._send_bucket(transfer, transfer.weights.for_loader(bucket))
         self.together(transfer, "finishing the update", ReplicaControl.finish_weight_update)
 
     def leave(self) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from grpo.models.families import FAMILIES
+from grpo.models.families import FAMILIES, LLAMA
 from grpo.models.headers import Shapes, is_in_another_tower
 from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.trained.kinds import Kind, Trained
@@ -88,7 +88,7 @@ def _require_same_lora(trained: Trained, shapes: Shapes, config: Any, lora: Lora
         alpha = settings.get("lora_alpha")
     else:
         alpha = origin.lora.alpha if (origin := trained.origin()) and origin.lora else lora.alpha
-    fused = FAMILIES[config.model_type].fused.values() if config.model_type in FAMILIES else ()
+    fused = LLAMA.fused.values() if FAMILIES.get(config.model_type) is LLAMA else ()
     all_of_them = found.keys() >= {part for parts in fused for part in parts}
     same_modules = set(lora.target_modules) == set(found) if lora.target_modules else all_of_them
     same_modules &= experts == lora.experts

@@ -16,7 +16,7 @@ from grpo.clients.replica import Generation
 from grpo.clients.stock_replica import StockServer
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
-from grpo.models.tensor_names import as_vllm_stores
+from grpo.models.vllm_names import as_vllm_stores
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.connection import Refused
 from grpo.plumbing.errors import FatalError
@@ -27,7 +27,7 @@ from grpo.sync.link import Link, LinkOptions
 from grpo.sync.registry import LINKS
 from grpo.sync.transfer import Transfer, Weights
 from grpo.trainer.checks import sync_check
-from grpo.trainer.learning.gathering import weights_of
+from grpo.trainer.learning.gathering import for_vllm, weights_of
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import RankGroup
 
@@ -113,7 +113,7 @@ def _with_adapters(
 def _with_other_weights(
     spec: RunSpec, mode: SyncMode, server: StockServer, rank_group: RankGroup
 ) -> Iterator[SingleServer]:
-    weights, before = weights_of(rank_group, "merged"), server.digests()
+    weights, before = for_vllm(rank_group, weights_of(rank_group, "merged")), server.digests()
     config = rank_group.learner.policy.model.config
     if name := first_differing_tensor(before, weights, config):
         raise FatalError(
@@ -161,9 +161,13 @@ def first_differing_tensor(
     ranks = 1 + max(rank for _, _, rank in digests)
     for (name, _, rank), digest in digests.items():
         expected = as_vllm_stores(name, find, config, rank, ranks)
-        if (
-            expected is None
-            or hashlib.sha256(expected.cpu().view(torch.uint8).numpy().data).hexdigest() != digest
+        # vLLM keeps a few tensors in fp32, whatever the model's dtype is.
+        if expected is None or all(
+            _digest(expected.to(each)) != digest for each in (expected.dtype, torch.float32)
         ):
             return name
     return None
+
+
+def _digest(tensor: Tensor) -> str:
+    return hashlib.sha256(tensor.cpu().contiguous().view(torch.uint8).numpy().data).hexdigest()

@@ -1,8 +1,13 @@
 """Offers the weights of all the trainer's ranks to the first rank, which gathers a tensor when it is looked up."""
 
+import functools
+from dataclasses import replace
+
 from torch import Tensor
 
+from grpo.models.families import SYNCED_BUFFERS
 from grpo.models.tensor_names import Computed
+from grpo.models.vllm_names import as_vllm_loads
 from grpo.spec.plan import Plan
 from grpo.sync.transfer import Weights
 from grpo.trainer.learning.learner import Learner
@@ -23,9 +28,25 @@ def weights_of(rank_group: RankGroup, form: Form) -> Weights:
 
 
 def weights_to_sync(rank_group: RankGroup, layout: Plan) -> Weights:
-    if not layout.shares_weights:
-        return weights_of(rank_group, "scaled" if layout.sync.sends_adapter else "merged")
-    # The model will compute with the replica's tensors, so a new version exists only in the master weights.
-    exported, optimizer = rank_group.learner.exported, rank_group.learner.optimizer
-    cast = Computed(list(optimizer.masters), lambda name: optimizer.masters[name].to(exported.dtype))
-    return Weights(cast, exported.aliases, optimizer.share_weights, optimizer.masters)
+    if layout.sync.sends_adapter:
+        return weights_of(rank_group, "scaled")
+    if layout.shares_weights:
+        # The model will compute with the replica's tensors, so a new version exists only in the master weights.
+        exported, optimizer = rank_group.learner.exported, rank_group.learner.optimizer
+        cast = Computed(list(optimizer.masters), lambda name: optimizer.masters[name].to(exported.dtype))
+        weights = Weights(cast, exported.aliases, optimizer.share_weights, optimizer.masters)
+    else:
+        weights = weights_of(rank_group, "merged")
+    return for_vllm(rank_group, weights) if layout.engine == "vllm" else weights
+
+
+def for_vllm(rank_group: RankGroup, weights: Weights) -> Weights:
+    model, trained = rank_group.learner.policy.model, weights.tensors
+    weights = replace(weights, for_loader=functools.partial(as_vllm_loads, config=model.config))
+    if not (buffers := {name: each for name, each in model.named_buffers() if name.endswith(SYNCED_BUFFERS)}):
+        return weights
+    # vLLM holds a scalar in the model's dtype, and a router's bias in fp32.
+    dtype = rank_group.learner.exported.dtype
+    buffers = {name: each.to(dtype) if each.numel() == 1 else each.float() for name, each in buffers.items()}
+    every = Computed([*trained, *buffers], lambda name: buffers[name] if name in buffers else trained[name])
+    return replace(weights, tensors=every, uncast=weights.uncast and {**weights.uncast, **buffers})

@@ -40,16 +40,15 @@ class Optimizer:
         self.masters: dict[str, Tensor] = {}
         """This rank's shards of the master weights. After writing to them, call `refresh`."""
         self.updates = 0
-        self._copies: list[Tensor] = []
-        self._shares_weights = False
+        self._copies: dict[str, Tensor] = {}
+        self._shared: set[str] = set()
         for name, parameter in self._parameters.items():
             master = self.masters[name] = ranks.local(parameter)
             if ranks.sharded:
                 continue  # FSDP casts the weights itself, and sums their gradients in fp32.
             parameter.register_post_accumulate_grad_hook(functools.partial(_accumulate, master))
             if dtype != torch.float32:
-                parameter.data = master.to(dtype)
-                self._copies.append(parameter.data)
+                parameter.data = self._copies[name] = master.to(dtype)
         self.hold_gradients()
         kind = AdamW8bit if training.optimizer == "adamw_8bit" else AdamW
         self._adamw = kind(list(self.masters.values()), training.weight_decay)
@@ -77,10 +76,11 @@ class Optimizer:
     def share_weights(self, served: Mapping[str, Tensor]) -> None:
         """Make the model compute with a replica's tensors. From then on only a sync changes them, not a step."""
         if served.keys() >= self.masters.keys():  # If a tensor is missing, the sync's proof reports it.
-            self._copies, self._shares_weights = [], True
             for name, parameter in self._parameters.items():
-                parameter.data = served[name][: len(parameter)]  # vLLM pads the vocabulary with extra rows.
-                self._copies.append(parameter.data)
+                if served[name].dtype == parameter.dtype:  # vLLM keeps a few tensors in fp32.
+                    # vLLM pads the vocabulary with extra rows.
+                    parameter.data = self._copies[name] = served[name][: len(parameter)]
+                    self._shared.add(name)
             torch.cuda.empty_cache()
 
     def hold_gradients(self) -> None:
@@ -126,5 +126,7 @@ class Optimizer:
 
     def refresh(self, including_shared: bool = True) -> None:
         """Cast the master weights into the copies that the model computes with."""
-        if self._copies and (including_shared or not self._shares_weights):
-            torch._foreach_copy_(self._copies, list(self.masters.values()))
+        if names := [name for name in self._copies if including_shared or name not in self._shared]:
+            torch._foreach_copy_(
+                [self._copies[each] for each in names], [self.masters[each] for each in names]
+            )
