@@ -1,14 +1,16 @@
 """This benchmark measures the time that a worker adds to a program's calls, with many episodes under way at once.
 
-The programs use the `openai` client, and keep one conversation going. The replica is a stand-in that answers every
-request after a fixed time, so all that a call takes beyond that counts as added, the client's own work included.
+The programs use the `openai` client, and keep one conversation going. The replica is a stand-in that writes 50 to
+150 tokens at a fixed rate, so whatever else a call takes counts as added, the client's own work included.
 """
 
 import argparse
 import asyncio
 import contextlib
+import gc
 import json
 import multiprocessing
+import random
 import socket
 import statistics
 import tempfile
@@ -28,7 +30,7 @@ from grpo.plumbing.serving import serve
 from grpo.plumbing.settings import LOOPBACK, listen
 from grpo.spec import parse_run
 
-GROUP_SIZE, TURNS, TOKENS = 8, 12, 100
+GROUP_SIZE, TURNS, TOKENS = 8, 14, 100
 PROGRAM = """
 import json, random, time
 from openai import OpenAI
@@ -39,7 +41,7 @@ def solve(base_url, api_key, prompt, log, turns, seconds):
     for _ in range(turns):
         started = time.monotonic()
         answer = client.chat.completions.create(model="policy", messages=messages)
-        calls.append((started, time.monotonic()))
+        calls.append((started, time.monotonic(), answer.usage.completion_tokens))
         messages += [answer.choices[0].message.to_dict(), {"role": "user", "content": "The tool says: " + "1 2 " * 25}]
     with open(log, "a") as file:
         file.write(json.dumps(calls) + "\\n")
@@ -48,19 +50,27 @@ def solve(base_url, api_key, prompt, log, turns, seconds):
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", type=int, default=512, help="how many are under way at once")
-    parser.add_argument("--seconds", type=float, default=4, help="how long the stand-in takes for a turn")
+    parser.add_argument(
+        "--seconds", type=float, default=4, help="how long the stand-in takes for a mean turn"
+    )
     parser.add_argument("--model", default=SMALL_MODEL, help="whose tokenizer and chat template to use")
 
 
 def _stand_in(listener: socket.socket, seconds: float) -> None:
-    choice = {"index": 0, "token_ids": list(range(1000, 1000 + TOKENS)), "finish_reason": "stop"}
-    choice |= {"logprobs": {"content": [{"logprob": -1.0}] * TOKENS}, "weight_versions": [{"version": "1.0"}]}
-    response = Response(json.dumps({"choices": [choice]}))
+    def answer(count: int) -> Response:
+        choice = {"index": 0, "token_ids": list(range(1000, 1000 + count)), "finish_reason": "stop"}
+        choice |= {
+            "logprobs": {"content": [{"logprob": -1.0}] * count},
+            "weight_versions": [{"version": "1.0"}],
+        }
+        return Response(json.dumps({"choices": [choice]}))
+
+    answers = {count: answer(count) for count in range(TOKENS // 2, TOKENS * 3 // 2 + 1)}
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
         await Request(scope, receive).body()
-        await asyncio.sleep(seconds)
-        await response(scope, receive, send)
+        await asyncio.sleep(seconds * (count := random.choice(list(answers))) / TOKENS)
+        await answers[count](scope, receive, send)
 
     serve(app, listener)
 
@@ -87,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
                 environment | {"program": {"function": "agent.py:solve", "concurrency": args.episodes}}
             ],
             "files": {"agent.py": PROGRAM, "rows.jsonl": json.dumps(row)},
-            "sampling": {"groupSize": GROUP_SIZE, "maxTokens": TURNS * TOKENS},
+            "sampling": {"groupSize": GROUP_SIZE, "maxTokens": 2 * TURNS * TOKENS},
             "training": {"promptsPerStep": args.episodes // GROUP_SIZE},
         }
         spec = parse_run(run_document("programs", settings)).spec
@@ -97,6 +107,7 @@ def run(args: argparse.Namespace) -> None:
             for n in range(spec.training.prompts_per_step)
         )
         builders = [GroupBuilder(spec, workload, task, replicas.for_group()) for task in tasks]
+        gc.freeze()  # A worker does this too.
         with contextlib.closing(workload.pool):
             groups = in_parallel(lambda each=each: each.make_group(None, False) for each in builders)
         episodes = list(map(json.loads, log.read_text().splitlines()))
@@ -104,9 +115,9 @@ def run(args: argparse.Namespace) -> None:
     # Only the calls count that were made while every episode was under way.
     first, last = max(each[0][0] for each in episodes), min(each[-1][1] for each in episodes)
     added = [
-        1000 * (end - start - args.seconds)
+        1000 * (end - start - args.seconds * count / TOKENS)
         for each in episodes
-        for start, end in each
+        for start, end, count in each
         if first < start < end < last
     ]
     cuts = statistics.quantiles(added, n=100)

@@ -53,7 +53,7 @@ def _rank(rank: int, ranks: int, types: list[str], folder: Path) -> None:
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
     with set_current_vllm_config(VllmConfig()):
-        init_distributed_environment(ranks, rank, f"file://{folder}/store", 0, "gloo")
+        init_distributed_environment(ranks, rank, f"file://{folder}/store", rank, "gloo")
         initialize_model_parallel(ranks, backend="gloo")
     found = defaultdict(list)
     for model_type in types:
@@ -68,15 +68,22 @@ def _rank(rank: int, ranks: int, types: list[str], folder: Path) -> None:
 def _verdict(model_type: str, folder: Path, rank: int, ranks: int) -> tuple[str, str]:
     from vllm.config import set_current_vllm_config
 
+    failure = None
     try:
-        save_tiny(model_type, folder)
-        own = text_model.load(Pretrained(str(folder), None), torch.bfloat16)
-        for each in own.parameters():  # A trainer has them all in one dtype.
-            each.data = each.data.bfloat16()
-        own.save_pretrained(folder := folder / "text")
+        # transformers would save on the first rank alone.
+        with mock.patch.object(dist, "is_initialized", lambda: False):
+            save_tiny(model_type, folder)
+            own = text_model.load(Pretrained(str(folder), None), torch.bfloat16)
+            for each in own.parameters():  # A trainer has them all in one dtype.
+                each.data = each.data.bfloat16()
+            own.save_pretrained(folder := folder / "text")
         config, served = _served(folder, ranks)
     except Exception as error:
-        return "not built", repr(error)
+        failure = repr(error)
+    failures: list[Any] = [None] * ranks
+    dist.all_gather_object(failures, failure)
+    if failure := next(filter(None, failures), None):
+        return "not built", failure
     tensors = {name: each.data for name, each in own.named_parameters()}
     tensors |= {name: each for name, each in own.named_buffers() if name.endswith(SYNCED_BUFFERS)}
     mismatch = functools.partial(_mismatch, served, tensors, aliases_of(own), rank, ranks)

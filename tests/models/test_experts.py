@@ -16,6 +16,7 @@ from grpo.clients.replica import Generation
 from grpo.inference.sampler import sample
 from grpo.models.adapter import Adapter
 from grpo.models.experts import REPLAYED_TYPES, Experts
+from grpo.models.forward.replacing import replace_forward
 from grpo.models.forward.routing import Routers
 from grpo.models.packing import Episode, pack
 from grpo.spec import SpecError
@@ -107,13 +108,11 @@ def test_one_compiled_graph_replays_for_every_layer_and_length():
     policy, graphs = replaying(model, experts), []
     batches = [pack(each, plain.CPU, experts) for each in (episodes, episodes[2:])]
     expected = [(policy.logprobs(each), policy.routing_differences(each)) for each in batches]
+    compiled = torch.compile(
+        backend=lambda graph, _: graphs.append(graph) or graph, dynamic=True, fullgraph=True
+    )
     for layer in model.model.layers:
-        layer.mlp.forward = torch.compile(
-            layer.mlp.forward,
-            backend=lambda graph, _: graphs.append(graph) or graph,
-            dynamic=True,
-            fullgraph=True,
-        )
+        layer.mlp.forward = compiled(layer.mlp.forward)
     for batch, own in zip(batches, expected, strict=True):
         torch.testing.assert_close((policy.logprobs(batch), policy.routing_differences(batch)), own)
     assert len(graphs) == 1
@@ -132,7 +131,9 @@ def test_adapted_experts_compute_and_learn_as_with_pefts_own_forward_pass(model_
         return logprobs, torch.autograd.grad(logprobs.sum(), trained)
 
     ours = computed()
-    assert [vars(each).pop("forward") for name, each in adapter.layers.items() if name.endswith(".experts")]
+    assert any(name.endswith(".experts") for name in adapter.layers)
+    for each in adapter.layers.values():
+        replace_forward(each, None)
     torch.testing.assert_close(ours, computed(), atol=2e-4, rtol=1e-3)
 
 
@@ -163,7 +164,7 @@ def test_routing_reaches_sharded_ranks_through_the_ledger_and_across_turns(start
     """Stale weights route differently, so a replay must show, and an on-policy step must find nothing to change."""
     document = harness.document(
         saved("qwen3_moe", tmp_path / "model"),
-        {"agent": "agent.py:Again", "maxTurns": 3},
+        {"agent": "agent.py:Again", "maxTurns": 3, "rewards": None, "evalDataset": None},
         files={"agent.py": AGENT},
         sampling={"maxTokens": 200, "groupSize": 4},
         training={"steps": 3, "promptsPerStep": 2, "maxStaleness": 1, "nodes": 2},

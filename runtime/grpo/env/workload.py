@@ -23,7 +23,13 @@ from grpo.env.user_code import packages
 from grpo.env.user_code.lookup import find_script
 from grpo.env.user_code.pool import ProcessPool
 from grpo.models.experts import Experts, replayed
-from grpo.models.families import PACKED_TYPES, has_vision_tower, served_from_own_folder, slides_in_every_layer
+from grpo.models.families import (
+    PACKED_TYPES,
+    has_vision_tower,
+    served_from_own_folder,
+    slides_in_every_layer,
+    why_unsyncable,
+)
 from grpo.models.pretrained import locate_model, pinned, require_weights
 from grpo.models.tokenizer import load_tokenizer, trainable_config
 from grpo.spec import RunSpec, SpecError
@@ -149,6 +155,8 @@ class Workload:
             self.notes.append(
                 f"Models of type {kind} train by the slower plain path, on which no prompt is shared"
             )
+        if reason := why_unsyncable(self.spec, self.config):
+            raise SpecError(reason)
         self._check_experts()
         max_model_len = self._max_model_len()
         if plan(self.spec).engine == "vllm":

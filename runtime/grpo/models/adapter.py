@@ -1,6 +1,5 @@
 """Adds a trainable LoRA adapter to a frozen model, through peft."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,12 +10,12 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
 from grpo.models.forward import adapted_experts
+from grpo.models.forward.adapted_experts import NAME
+from grpo.models.forward.replacing import replace_forward
 from grpo.models.loading import replace
 from grpo.models.tensor_names import EXPERT_LAYERS, adapted_by
 from grpo.spec import SpecError
 from grpo.spec.training import Lora
-
-NAME = "default"
 
 
 class Adapter:
@@ -60,7 +59,7 @@ class Adapter:
         """For each of the model's tensors that is adapted, the layer that does it."""
         for name, layer in self.layers.items():
             if name.endswith(".experts"):
-                layer.forward = functools.partial(adapted_experts.forward, layer, NAME)
+                replace_forward(layer, adapted_experts.forward)
 
     def parts(self, name: str) -> tuple[Tensor, Tensor, float]:
         """Return a layer's matrices A and B, and the factor that their product is scaled by."""

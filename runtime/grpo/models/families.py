@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from grpo.spec import RunSpec
+from grpo.spec.plan import plan
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ QWEN3_5 = replace(
 )
 GRANITE_MOE = replace(LLAMA, renamed={".block_sparse_moe.gate.": ".block_sparse_moe.router."})
 MIXTRAL = replace(LLAMA, renamed={".block_sparse_moe.": ".mlp."}, expert_parts=("w1", "w3", "w2"))
+LFM2 = replace(LLAMA, renamed={".short_conv.": ".conv."})
+QWEN2_MOE = replace(
+    LLAMA,
+    renamed={
+        ".experts._shared_experts._layer.gate.": ".shared_expert_gate.",
+        ".shared_experts.": ".shared_expert.",
+    },
+)
 DEEPSEEK = replace(LLAMA, expert_parts=("gate_proj", "up_proj", "down_proj"))
 
 FAMILIES = {
@@ -62,9 +71,10 @@ FAMILIES = {
     **dict.fromkeys(("qwen3_5_text", "qwen3_5_moe_text"), QWEN3_5),
     **dict.fromkeys(("deepseek_v2", "deepseek_v3", "glm4_moe"), DEEPSEEK),
     **dict.fromkeys(("granitemoe", "granitemoe_swa", "granitemoehybrid", "granitemoeshared"), GRANITE_MOE),
-    **dict.fromkeys(("lfm2", "lfm2_moe", "lfm3"), replace(LLAMA, renamed={".short_conv.": ".conv."})),
+    "lfm2": LFM2,
     "glm4": replace(LLAMA, fused_in_both=("gate_up_proj",)),
     "mixtral": MIXTRAL,
+    "qwen2_moe": QWEN2_MOE,
 }
 """The keys are the `model_type` of the text model's config."""
 
@@ -101,7 +111,16 @@ REFUSED = {
 }
 """The types that the sweep of architectures has found cannot be trained, each with the reason."""
 
-SYNCED_BUFFERS = (".layer_scalar", ".e_score_correction_bias", ".expert_bias")
+UNSYNCED_TYPES = frozenset(
+    """
+    aria_text axk1 beam bert bloom camembert data2vec-text electra ernie ernie4_5_moe exaone_moe falcon_h1
+    gemma3n_text gpt-sw3 gpt2 gpt_oss granitemoehybrid hrm_text hunyuan_v1_moe lfm2_moe lfm3 llama4 llama4_text
+    mamba2 modernbert-decoder roberta roberta-prelayernorm roc_bert xlm-roberta xlm-roberta-xl
+    """.split()  # noqa: SIM905
+)
+"""The types whose tensors `python -m benchmarks vllm-names` has found that vLLM changes or names in its own way."""
+
+SYNCED_BUFFERS = (".layer_scalar", ".e_score_correction_bias")
 """These are in a model's files but are not trained. vLLM gets them too, since it may have started without weights."""
 
 TRAINABLE_QUANTIZATIONS = ("fp8",)
@@ -143,6 +162,26 @@ def why_untrainable(config: Any) -> str | None:
         return "transformers has no causal language model of that type"
     if text.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and getattr(text, "is_decoder", True) is False:
         return "it is an encoder, whose tokens see the later ones"
+    return None
+
+
+def why_unsyncable(spec: RunSpec, config: Any) -> str | None:
+    """Say, naming the field, why the run's weights could not be given to vLLM."""
+    text, layout = config.get_text_config(), plan(spec)
+    if layout.engine != "vllm" or (
+        spec.evaluate_only and not (spec.training.start_from or needs_conversion(config))
+    ):
+        return None
+    if text.model_type in UNSYNCED_TYPES and not (layout.sync.sends_adapter and not needs_conversion(config)):
+        return (
+            f"spec.model.name: vLLM holds the tensors of models of type {text.model_type} in a form of its own, so a "
+            "sync cannot be proved; set spec.inference.engine to transformers"
+        )
+    if layout.sync.maps_gpu_memory and getattr(text, "kv_lora_rank", None):
+        return (
+            f"spec.weightSync.mode: vLLM derives further tensors from the latent attention of {text.model_type} as it "
+            "loads, and writing into its memory would leave them stale; set this to checkpoint, or set inference.gpus"
+        )
     return None
 
 

@@ -11,6 +11,9 @@ from torch.nn.functional import grouped_mm, pad
 
 from grpo.models.tensor_names import by_expert
 
+NAME = "default"
+"""peft's name for a model's only adapter."""
+
 ALIGNMENT = 8
 """A grouped product needs rows whose length is a multiple of this, so the rank is padded with zeros."""
 
@@ -21,7 +24,7 @@ def is_adaptable(module: Any) -> bool:
     return getattr(module, "has_gate", False) and not any(getattr(module, each, False) for each in unusual)
 
 
-def forward(outer: Any, adapter: str, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+def forward(outer: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
     """`outer` is peft's wrapper of `down_proj`. It holds that of `gate_up_proj`, which holds the experts."""
     experts = outer.get_base_layer()
     numbers, order = chosen.flatten().sort()
@@ -29,10 +32,10 @@ def forward(outer: Any, adapter: str, hidden: Tensor, chosen: Tensor, weights: T
     ends = torch.searchsorted(numbers, every, right=True, out_int32=True)
 
     def product(rows: Tensor, layer: Any) -> Tensor:
-        a, b = (each[adapter].weight.to(rows.dtype) for each in (layer.lora_A, layer.lora_B))
+        a, b = (each[NAME].weight.to(rows.dtype) for each in (layer.lora_A, layer.lora_B))
         a, b = by_expert(a, b, experts.num_experts)
         missing = -a.shape[1] % ALIGNMENT
-        low = grouped_mm(rows, pad(a, (0, 0, 0, missing)).mT, offs=ends) * layer.scaling[adapter]
+        low = grouped_mm(rows, pad(a, (0, 0, 0, missing)).mT, offs=ends) * layer.scaling[NAME]
         frozen = grouped_mm(rows, getattr(experts, layer.parameter_name).mT, offs=ends)
         return frozen + grouped_mm(low, pad(b, (0, missing)).contiguous().mT, offs=ends)
 

@@ -1,6 +1,5 @@
 """Computes Qwen3.5's gated delta rule over a pack. A sample starts from the state in which its prompt ended."""
 
-import functools
 import importlib.util
 import itertools
 import sys
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from grpo.models.forward.replacing import replace_forward
 from grpo.models.packing import Segments
 
 MODULES = ("Qwen3_5GatedDeltaNet", "Qwen3_5MoeGatedDeltaNet")
@@ -20,9 +20,7 @@ def switch(model: torch.nn.Module, packed: bool) -> None:
     """Makes the model's linear attention take packs, or gives it its own forward pass back."""
     for module in model.modules():
         if type(module).__name__ in MODULES:
-            vars(module).pop("forward", None)
-            if packed:
-                module.forward = functools.partial(_forward, module)
+            replace_forward(module, _forward if packed else None)
 
 
 def _forward(module: Any, hidden_states: Tensor, *, segments: Segments, **_: Any) -> Tensor:

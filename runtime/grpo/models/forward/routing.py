@@ -4,7 +4,6 @@ Each family weighs its experts in its own way, but all choose them with `topk`. 
 replayed expert gets the weight that the router's own formula gives it, and the router still learns.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from grpo.models.experts import Experts
+from grpo.models.forward.replacing import replace_forward
 from grpo.models.tensor_names import layer_of
 from grpo.plumbing.errors import FatalError
 
@@ -33,27 +33,29 @@ class _Choosing(TorchFunctionMode):
 
 
 class _Router:
-    """Stands in for a router's `forward`. What it is given stays set, since a backward pass may call it again."""
+    """One router's state. What it is given stays set, since a backward pass may call the router again."""
 
-    def __init__(self, forward: Callable[..., Any], experts: Experts) -> None:
-        self._forward, self.widths = forward, ((experts.total,), (experts.chosen,))
+    def __init__(self, experts: Experts) -> None:
+        self.widths = ((experts.total,), (experts.chosen,))
         self.given: Tensor | None = None
         self.own: Tensor | None = None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with _Choosing(self):
-            return self._forward(*args, **kwargs)
+
+def _forward(module: Any, *args: Any, **kwargs: Any) -> Any:
+    with _Choosing(module.replay):
+        return module.own_forward(*args, **kwargs)
 
 
 class Routers:
     """Routing is a tensor of the experts' numbers, by token, layer and choice."""
 
-    def __init__(self, model: torch.nn.Module, experts: Experts) -> None:
+    def __init__(self, model: Any, experts: Experts) -> None:
         self.experts = experts
         self._routers: dict[int, _Router] = {}
         for name, module in model.named_modules():
             if type(module).__name__.endswith("Router"):
-                module.forward = router = _Router(module.forward, experts)
+                replace_forward(module, _forward)
+                module.replay = router = _Router(experts)
                 self._routers[int(layer_of(name).rpartition(".")[2])] = router
 
     def replay(self, routing: Tensor | None) -> None:
