@@ -1,7 +1,8 @@
 """This benchmark measures the time that a worker adds to a program's calls, with many episodes under way at once.
 
-The programs use the `openai` client, and keep one conversation going. The replica is a stand-in that writes 50 to
-150 tokens at a fixed rate, so whatever else a call takes counts as added, the client's own work included.
+The programs use the `openai` client, and keep one conversation going. The replica is a stand-in that writes 50 to 150
+tokens at a fixed rate, and whatever else a call takes is its overhead. Now and then a program sends the same request
+straight to the stand-in, which shows the overhead of the client alone under the same load.
 """
 
 import argparse
@@ -35,13 +36,15 @@ PROGRAM = """
 import json, random, time
 from openai import OpenAI
 
-def solve(base_url, api_key, prompt, log, turns, seconds):
+def solve(base_url, api_key, prompt, log, turns, seconds, stand_in):
     time.sleep(random.uniform(0, 4 * seconds))
     client, messages, calls = OpenAI(base_url=base_url, api_key=api_key), [{"role": "user", "content": prompt}], []
+    ways = {"direct": client.with_options(base_url=stand_in), "worker": client}
     for _ in range(turns):
-        started = time.monotonic()
-        answer = client.chat.completions.create(model="policy", messages=messages)
-        calls.append((started, time.monotonic(), answer.usage.completion_tokens))
+        for way in ["direct"] * (random.random() < 0.2) + ["worker"]:
+            started = time.monotonic()
+            answer = ways[way].chat.completions.create(model="policy", messages=messages)
+            calls.append((started, time.monotonic(), answer.usage.completion_tokens, way))
         messages += [answer.choices[0].message.to_dict(), {"role": "user", "content": "The tool says: " + "1 2 " * 25}]
     with open(log, "a") as file:
         file.write(json.dumps(calls) + "\\n")
@@ -57,20 +60,27 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _stand_in(listener: socket.socket, seconds: float) -> None:
-    def answer(count: int) -> Response:
+    def answer(count: int, direct: bool) -> Response:
         choice = {"index": 0, "token_ids": list(range(1000, 1000 + count)), "finish_reason": "stop"}
         choice |= {
             "logprobs": {"content": [{"logprob": -1.0}] * count},
             "weight_versions": [{"version": "1.0"}],
         }
-        return Response(json.dumps({"choices": [choice]}))
+        choice["message"] = {"role": "assistant", "content": "word " * count}
+        if direct:
+            del choice["token_ids"], choice["logprobs"]
+        body = {"choices": [choice], "usage": {"completion_tokens": count}}
+        return Response(json.dumps(body), media_type="application/json")
 
-    answers = {count: answer(count) for count in range(TOKENS // 2, TOKENS * 3 // 2 + 1)}
+    answers = {
+        count: (answer(count, False), answer(count, True))
+        for count in range(TOKENS // 2, TOKENS * 3 // 2 + 1)
+    }
 
     async def app(scope: Any, receive: Any, send: Any) -> None:
         await Request(scope, receive).body()
         await asyncio.sleep(seconds * (count := random.choice(list(answers))) / TOKENS)
-        await answers[count](scope, receive, send)
+        await answers[count][scope["path"] == "/chat/completions"](scope, receive, send)
 
     serve(app, listener)
 
@@ -81,7 +91,7 @@ def run(args: argparse.Namespace) -> None:
         target=_stand_in, args=(listener, args.seconds), daemon=True
     ).start()
     replicas = ReplicaPool("", 600, lambda _, call: call())
-    replicas.use([f"http://{LOOPBACK}:{listener.getsockname()[1]}"], None)
+    replicas.use([url := f"http://{LOOPBACK}:{listener.getsockname()[1]}"], None)
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "calls.jsonl")
         row = {
@@ -89,6 +99,7 @@ def run(args: argparse.Namespace) -> None:
             "log": str(log),
             "turns": TURNS,
             "seconds": args.seconds,
+            "stand_in": url,
         }
         environment = {"name": "e", "dataset": {"path": "rows.jsonl"}, "maxTurns": TURNS}
         settings = {
@@ -114,18 +125,20 @@ def run(args: argparse.Namespace) -> None:
 
     # Only the calls count that were made while every episode was under way.
     first, last = max(each[0][0] for each in episodes), min(each[-1][1] for each in episodes)
-    added = [
-        1000 * (end - start - args.seconds * count / TOKENS)
-        for each in episodes
-        for start, end, count in each
-        if first < start < end < last
-    ]
-    cuts = statistics.quantiles(added, n=100)
+    overheads: dict[str, list[float]] = {"worker": [], "direct": []}
+    for start, end, count, way in (call for each in episodes for call in each):
+        if first < start < end < last:
+            overheads[way].append(1000 * (end - start - args.seconds * count / TOKENS))
+    cuts = {way: statistics.quantiles(each, n=10) for way, each in overheads.items()}
     print_result(
         {
             "episodes": len(episodes),
             "branches": sum(len(sample.branches) for group in groups for sample in group.samples),
-            "calls": len(added),
-            "added_ms": {"median": round(cuts[49], 1), "p90": round(cuts[89], 1), "p99": round(cuts[98], 1)},
+            "calls": len(overheads["worker"]),
+            **{
+                f"{way}_ms": {"median": round(each[4], 1), "p90": round(each[8], 1)}
+                for way, each in cuts.items()
+            },
+            "added_ms": round(cuts["worker"][4] - cuts["direct"][4], 1),
         }
     )

@@ -25,7 +25,7 @@ class Connection:
     def __init__(self, name: str, url: str, token: str, headers: Mapping[str, str] | None = None) -> None:
         self.name, self.closed = name, False
         # urllib3's retries are off, since only the caller knows whether to wait, use another server or give up.
-        self._pool = urllib3.connection_from_url(url, maxsize=256, retries=False)
+        self._pool = urllib3.connection_from_url(url, maxsize=4096, retries=False)
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self._headers.update(headers or {})
 

@@ -44,6 +44,7 @@ def serve(app: ASGIApp, listener: socket.socket) -> None:
         log_config=None,
         log_level="warning",
         lifespan="off",
+        proxy_headers=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=3,
     )
