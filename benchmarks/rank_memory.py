@@ -25,10 +25,10 @@ import yaml
 
 from benchmarks.common import BENCHMARKS_FOLDER, add_set_option, print_result, run_document
 from grpo.clients.messages import Group, Sample, Version
-from grpo.models.footprint import Footprint
-from grpo.models.memory import CONTEXT_BYTES, GIB, trainer_parts
 from grpo.models.pretrained import Pretrained
-from grpo.models.size import Shape
+from grpo.models.sizing.footprint import Footprint
+from grpo.models.sizing.memory import CONTEXT_BYTES, GIB, trainer_parts
+from grpo.models.sizing.shape import Shape
 from grpo.plumbing.waiting import in_thread
 from grpo.spec import RunSpec, parse_run
 from grpo.spec.load import apply_override

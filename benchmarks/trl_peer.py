@@ -22,7 +22,7 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.generation import vllm_generation
 
 from grpo.env.rewards import builtin
-from grpo.models.size import Shape
+from grpo.models.sizing.shape import Shape
 from grpo.plumbing.settings import LOOPBACK, free_port
 from grpo.spec import RunSpec, load_run
 

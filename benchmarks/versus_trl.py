@@ -18,9 +18,9 @@ from huggingface_hub import snapshot_download
 from benchmarks.catalog import CASES, PEERS, WORKLOADS, Case
 from benchmarks.common import add_set_option, training_command
 from benchmarks.gpu_meter import describe_cpu, measure, query_gpu
-from grpo.models.memory import GIB, Estimator
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.size import Shape
+from grpo.models.sizing.memory import GIB, Estimator
+from grpo.models.sizing.shape import Shape
 from grpo.results.figures import COLD_STEPS
 from grpo.spec import RunSpec, load_run
 from grpo.spec.run import POLICY

@@ -13,7 +13,7 @@ from grpo import sandbox
 LOOK = """
 import os, socket
 try: socket.socket()
-except PermissionError: print(os.listdir(), [each for each in os.environ if "GRPO" in each], os.path.exists("/grpo"), end="")
+except PermissionError: print(os.listdir(), "GRPO" in str(os.environ), os.path.exists("/grpo"), end="")
 open("left", "w").close()
 """
 
@@ -24,7 +24,7 @@ def ask(*texts):
     return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
 
 prompt, seen = json.load(sys.stdin)["prompt"], sandbox.run(LOOK)
-assert seen.stdout == "[] [] False", seen
+assert seen.stdout == "[] False False", seen
 assert sandbox.run("f = abs", tests="assert f(-1) == 1").passed
 print(sum(map(str.isdigit, ask(prompt, ask(prompt), "go on"))))
 '''

@@ -49,6 +49,8 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     """A name is imported when it is first used, since every process of a run imports this package."""
+    if name == "sandbox":
+        return importlib.import_module("grpo.sandbox")
     if name not in _MODULES:
         raise AttributeError(f"module 'grpo' has no attribute {name!r}")
     return getattr(importlib.import_module(f"grpo.{_MODULES[name]}"), name)

@@ -54,9 +54,8 @@ def test_a_template_is_valid_for_the_command_and_for_an_editor(template, tmp_pat
     document["spec"]["training"]["lr"] = 1
     with pytest.raises(jsonschema.ValidationError, match="'lr' was unexpected"):
         jsonschema.validate(document, json.loads(schema.read_text()))
-    if (
-        template != "tools"
-    ):  # Its template is for its own model, with which `tests/spec` checks it as an example.
+    # The others need their own model's template or a download, and `tests/spec` checks them as examples.
+    if template in ("math", "custom", "code"):
         assert not grpo.load(file, {"model.name": silent_model}, quiet=True).validate().warnings
 
 

@@ -9,8 +9,8 @@ from benchmarks.common import REPOSITORY
 from benchmarks.rank_memory import CASES, spec_of
 from transformers import AutoConfig
 
-from grpo.models.memory import GIB, Estimator
-from grpo.models.size import Shape
+from grpo.models.sizing.memory import GIB, Estimator
+from grpo.models.sizing.shape import Shape
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ def block(text):
 )
 def test_each_way_of_writing_tests_tells_right_from_wrong(tests):
     answers = [block("1 / 0") + block(FUNCTION), block(FUNCTION.replace("2 * n", "n * n")), FUNCTION, ""]
-    assert code(testsField="checks")(answers, checks=[tests]) == [1, 0, 0, 0]
+    assert code(testsField="checks")(answers, Checks=[tests]) == [1, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

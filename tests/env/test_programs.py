@@ -52,7 +52,7 @@ def program(maker, model):
 
 
 def test_branches_are_trained_with_their_episodes_advantage_and_weighed_as_one_sample(program):
-    body = "a = ask(base_url, api_key, prompt); ask(base_url, api_key, 'sum up'); ask(base_url, api_key, prompt, a, 'on')"
+    body = "to = base_url, api_key; a = ask(*to, prompt); ask(*to, 'sum up'); ask(*to, prompt, a, 'on')"
     made = program(f"{body}; return row['answer'] + seed % 1", algorithm={"loss": "grpo"})
     group = made.make("yes", "no")
     sample = group.samples[0]
@@ -117,7 +117,8 @@ def test_a_command_that_hangs_ends_with_all_that_it_started(program, tmp_path):
 
 
 def test_only_the_episode_that_failed_is_played_again_and_waiting_for_the_model_is_free(program, tmp_path):
-    once = f"ask(base_url, api_key, prompt)\n    try: os.mkdir({str(tmp_path / 'once')!r}); time.sleep(60)\n    except OSError: return 1"
+    hang = f"os.mkdir({str(tmp_path / 'once')!r}); time.sleep(60)"
+    once = f"ask(base_url, api_key, prompt)\n    try: {hang}\n    except OSError: return 1"
     made = program(once, env={"rewardRetries": 1, "rewardTimeoutSeconds": 2, "processes": 1})
     assert made.rewards(lambda _: time.sleep(2.5) or "yes") == [1.5, 1.5]
     assert len({each.seed for each in made.requests}) == len(made.requests) == 3
@@ -153,7 +154,7 @@ def test_a_program_that_cannot_work_is_refused_at_the_start(maker, environment, 
 
 def test_a_python_of_its_own_sees_none_of_the_runs_packages(program, tmp_path):
     venv.create(tmp_path / "own", symlinks=True)
-    body = "import importlib.util; ask(base_url, api_key, prompt); return float(not importlib.util.find_spec('pydantic'))"
+    body = "import importlib.util; ask(base_url, api_key, prompt); return not importlib.util.find_spec('pydantic')"
     made = program(body, FUNCTION | {"virtualEnv": {"python": str(tmp_path / "own/bin/python")}})
     assert made.rewards("yes") == [1.5, 1.5]
 

@@ -13,6 +13,7 @@ import scripted_model
 import tiny_model
 import torch
 import yaml
+from agent_programs import BRANCHING
 from harness import ROOT, all_end, document, is_alive, merged, until
 from scripted_model import END, OTHER_END
 
@@ -78,13 +79,26 @@ TENSOR_PARALLEL = {"inference": {"gpus": 2, "extraArgs": [*ON_ONE_CARD.split(), 
 DATA_PARALLEL = {"inference": {"gpus": 1, "dataParallel": 2, "extraArgs": ON_ONE_CARD.split()}}
 CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
 
+_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+_HYBRID = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "head_dim": 256,
+}
+OWN_SHAPES = {"qwen3_moe": _EXPERTS, "qwen3_5_text": _HYBRID, "qwen3_5_moe_text": _HYBRID | _EXPERTS}
+ADAPTED_EXPERTS = {"training": {"lora": {"experts": True}, "learningRate": 3e-3}}
+
 
 @pytest.fixture
 def start_on_gpu(start, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(HERE), prepend=os.pathsep)
 
     def start_on_gpu(model_type, tied, changes, command, **shape):
-        folder, shape = tmp_path / "model", {"max_position_embeddings": 2**17, **SHAPE, **shape}
+        folder, shape = (
+            tmp_path / "model",
+            {"max_position_embeddings": 2**17, **SHAPE, **OWN_SHAPES.get(model_type, {}), **shape},
+        )
         if model_type == "wrapped":
             model = tiny_model.save_wrapped(folder, tied, fp8=True, **shape)
         else:
@@ -132,6 +146,10 @@ def start_on_gpu(start, tmp_path, monkeypatch):
         ),
         pytest.param("llama", True, {"inference": {"engine": "transformers"}}, id="transformers"),
         pytest.param("wrapped", False, {}, id="wrapped"),
+        pytest.param("qwen3_moe", False, {}, id="experts"),
+        pytest.param("qwen3_moe", False, LORA | ADAPTED_EXPERTS, id="adapted-experts"),
+        pytest.param("qwen3_5_text", True, {}, id="hybrid"),
+        pytest.param("qwen3_5_moe_text", False, SEPARATE, id="hybrid-experts-nccl"),
     ],
 )
 def test_a_run_learns(start_on_gpu, model_type, tied, changes):
@@ -157,10 +175,21 @@ def test_a_run_learns(start_on_gpu, model_type, tied, changes):
         pytest.param("llama", True, LORA, id="lora"),
         pytest.param("qwen2", True, SLEEP, id="sleep"),
         pytest.param("qwen3", False, TENSOR_PARALLEL, id="tensor-parallel"),
+        pytest.param("qwen3_5_moe_text", False, {}, id="hybrid-experts"),
+        pytest.param("qwen3_5_moe_text", False, TENSOR_PARALLEL, id="hybrid-experts-tensor-parallel"),
     ],
 )
 def test_check_sync_passes(start_on_gpu, model_type, tied, changes):
     assert "20 syncs passed" in start_on_gpu(model_type, tied, changes, "check-sync").succeeds().printed
+
+
+def test_a_program_that_branches_learns(start_on_gpu):
+    environment = {"name": "e", "dataset": {"path": "train.jsonl"}, "program": {"function": "agent.py:solve"}}
+    changes = {"environments": [environment], "files": {"agent.py": BRANCHING}, "sampling": {"maxTokens": 20}}
+    steps = start_on_gpu("qwen3_moe", True, changes, "run").succeeds().rows("metrics")
+    assert (
+        steps[-1]["reward"] > steps[0]["reward"] + 0.3 and max(each["logprob_diff"] for each in steps) < 0.02
+    )
 
 
 @pytest.mark.parametrize("changes", [{}, SEPARATE], ids=["shared", "nccl"])

@@ -208,3 +208,10 @@ def test_vllm_is_given_only_the_text_model_of_a_wrapper(command, tmp_path, mode,
     folder, *flags = command(tiny_model.save_wrapped(tmp_path / "wrapped"), weightSync={"mode": mode})
     assert json.loads(Path(folder, "config.json").read_text())["architectures"] == ["Ministral3ForCausalLM"]
     assert Path(folder, "model.safetensors").exists() == has_weights != ("--load-format=dummy" in flags)
+
+
+def test_a_mixture_of_experts_reports_its_routing_and_keeps_its_weights_layout(command, tmp_path):
+    model = tiny_model.save(tmp_path / "experts", "qwen3_moe", num_experts=4, num_experts_per_tok=2)
+    replaying, plain = (" ".join(command(model, algorithm={"replayRouting": each})) for each in (True, False))
+    assert "--enable-return-routed-experts" in replaying and "--scheduler-cls" not in replaying
+    assert "routed-experts" not in plain and "--scheduler-cls" in plain and "--moe-backend=triton" in plain

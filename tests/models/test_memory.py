@@ -3,9 +3,9 @@ import pytest
 import tiny_model
 from transformers import Qwen2Config
 
-from grpo.models.footprint import Footprint
-from grpo.models.memory import GIB, TRANSFER_BYTES, Estimator, cache_bytes, trainer_parts
-from grpo.models.size import Shape
+from grpo.models.sizing.footprint import Footprint
+from grpo.models.sizing.memory import GIB, TRANSFER_BYTES, Estimator, cache_bytes, trainer_parts
+from grpo.models.sizing.shape import Shape
 
 QWEN_1_5B = Shape.of(
     Qwen2Config(

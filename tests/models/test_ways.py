@@ -15,7 +15,7 @@ import grpo
 from grpo.models import policy
 from grpo.models.packing import FILLER, micro_batches_by_rank, pack
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.size import Shape
+from grpo.models.sizing.shape import Shape
 from grpo.plumbing.errors import FatalError
 from grpo.spec import SpecError
 

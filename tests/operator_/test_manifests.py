@@ -206,3 +206,28 @@ def test_a_reward_may_have_a_gpu_but_the_trainers_count_is_not_set_twice():
     assert "NVIDIA_VISIBLE_DEVICES" not in [each["name"] for each in worker["env"]]
     with pytest.raises(SpecError, match=r"^spec\.pods: .* trainer"):
         pods(pods={"trainer": two})
+
+
+def test_sandbox_pods_get_nothing_of_the_run_and_only_env_workers_learn_of_them():
+    everywhere = {
+        "envFrom": [{"secretRef": {"name": "keys"}}],
+        "volumes": [{"name": "data", "emptyDir": {}}],
+        "serviceAccountName": "cloud",
+        "nodeSelector": {"pool": "a"},
+    }
+    spec = {"sandbox": {}, "pods": {"all": everywhere, "sandbox": {"runtimeClassName": "gvisor"}}}
+    built = pods(**spec)
+    one, other = (built[f"sandbox-{index}"]["spec"] for index in range(2))
+    assert not any(word in str(one) for word in ("keys", "olume", "cloud", "TOKEN", "GRPO_SPEC"))
+    assert (one["runtimeClassName"], one["nodeSelector"], one["shareProcessNamespace"]) == (
+        "gvisor",
+        {"pool": "a"},
+        False,
+    )
+    assert one["securityContext"]["runAsUser"] != other["securityContext"]["runAsUser"]
+    assert [name for name, pod in built.items() if "run-sandbox-1.run-peers:8006" in str(pod)] == ["env-0"]
+    policies = [
+        each["spec"] for each in manifests.fixtures(parsed(**spec)) if each["kind"] == "NetworkPolicy"
+    ]
+    assert policies[1]["policyTypes"] == ["Egress"] and "egress" not in policies[1]
+    assert "sandbox-0" not in pods() | pods(sandbox={"isolation": "none"})

@@ -1,30 +1,18 @@
 """Real runs of programs and of environments that were written for other libraries."""
 
+import subprocess
+
 import harness
 import pytest
+import scripted_model
+import tiny_model
+from agent_programs import BRANCHING
+
+from grpo.env.user_code.virtual_envs import python_of
+from grpo.plumbing.settings import LOOPBACK, listen
+from grpo.spec.environment import VirtualEnv
 
 pytestmark = pytest.mark.slow
-
-AGENT = """
-from concurrent.futures import ThreadPoolExecutor
-from openai import OpenAI
-
-shared = OpenAI(api_key="none")
-
-def solve(base_url, api_key, prompt):
-    client = shared.with_options(base_url=base_url, api_key=api_key)
-
-    def ask(*texts):
-        messages = [{"role": ["user", "assistant"][n % 2], "content": text} for n, text in enumerate(texts)]
-        return client.chat.completions.create(model="any", messages=messages, max_tokens=4).choices[0].message.content
-
-    first = ask(prompt)
-    again = ask(prompt)
-    with ThreadPoolExecutor() as threads:
-        both = list(threads.map(lambda reply: ask(prompt, first, reply), ["more", "less"]))
-    rewritten = ask(prompt, first[:1] + " in short", "go on")
-    return sum(map(str.isdigit, "".join([first, again, *both, rewritten]))) / 20
-"""
 
 
 def test_an_agent_that_retries_forks_and_rewrites_is_trained_on_what_it_sampled_despite_kills(start, model):
@@ -35,7 +23,9 @@ def test_an_agent_that_retries_forks_and_rewrites_is_trained_on_what_it_sampled_
         "watchdog": {"silenceSeconds": 5},
     }
     run = start(
-        harness.document(model, environment, files={"agent.py": AGENT}, algorithm={"klCoef": 0.01}, **changes)
+        harness.document(
+            model, environment, files={"agent.py": BRANCHING}, algorithm={"klCoef": 0.01}, **changes
+        )
     )
     for step, role in ((2, "env"), (5, "inference")):
         run.reaches(step)
@@ -90,3 +80,80 @@ def test_a_verifiers_environment_runs_by_its_id_in_a_python_of_its_own(start, mo
     ]
     assert {each["prompt"][0]["content"] for each in run.rows("eval_samples")} == {"write 0"}
     assert len(samples) == 4 and run.rows("metrics")[0]["logprob_diff"] < 1e-4
+
+
+OPENENV_SERVER = """
+import sys, uvicorn
+from openenv.core.env_server import Action, Environment, Observation, State, create_app
+
+class Add(Action):
+    step: int
+
+class Total(Observation):
+    total: int
+
+class Counter(Environment):
+    SUPPORTS_CONCURRENT_SESSIONS = True
+    state = property(lambda self: State())
+
+    def reset(self, **_):
+        self.total = 0
+        return Total(total=0)
+
+    def step(self, action, **_):
+        self.total += action.step
+        return Total(total=self.total, reward=self.total / 10)
+
+uvicorn.run(create_app(Counter, Add, Total, max_concurrent_envs=16), fd=int(sys.argv[1]), log_level="warning")
+"""
+OPENENV_CLASS = '''
+from openenv.core.generic_client import GenericEnvClient
+
+class Counter:
+    def __init__(self):
+        self.client = GenericEnvClient(base_url="URL").sync()
+
+    def reset(self, **kwargs):
+        self.reward = 0
+        return f"count on from {self.client.reset().observation['total']}"
+
+    def add(self, step: int) -> int:
+        """Adds.
+
+        Args:
+            step: How much.
+        """
+        result = self.client.step({"step": step})
+        self.reward = result.reward
+        return result.observation["total"]
+
+def reward(environments, **kwargs):
+    return [each.reward for each in environments]
+'''
+
+
+def test_a_class_for_trl_plays_an_openenv_server_without_a_dataset(start, tmp_path):
+    python = python_of(VirtualEnv(packages=["openenv==0.10.0"]), ["transformers"], "")
+    template = "{% for tool in tools %}{{ tool.function.name }}{% endfor %}" + tiny_model.TEMPLATE
+    script = ["\n", '{"name": "add", "arguments": {"step": 2}}', scripted_model.END]
+    model = scripted_model.save(tmp_path / "model", [script], ["<start>", "<end>"], ["<end>"], template)
+    environment = dict.fromkeys(("dataset", "evalDataset")) | {
+        "environmentFactory": "env.py:Counter",
+        "virtualEnv": {"packages": ["openenv==0.10.0"]},
+        "rewards": [{"function": "env.py:reward"}],
+        "maxTurns": 3,
+    }
+    with listen(LOOPBACK) as own:
+        source = OPENENV_CLASS.replace("URL", f"http://{LOOPBACK}:{own.getsockname()[1]}")
+        server = subprocess.Popen([python, "-c", OPENENV_SERVER, str(own.fileno())], pass_fds=[own.fileno()])
+    try:
+        changes = {
+            "sampling": {"groupSize": 2, "maxTokens": 99},
+            "training": {"steps": 2, "promptsPerStep": 1},
+        }
+        run = start(harness.document(model, environment, files={"env.py": source}, **changes)).succeeds()
+    finally:
+        server.kill()
+    assert [(each["prompt"], each["reward"]) for each in run.rows("samples")] == [
+        ("count on from 0", 0.4)
+    ] * 4

@@ -111,9 +111,8 @@ def test_it_has_no_network_and_none_of_the_workers_variables(run, monkeypatch):
 
 
 def test_bubblewrap_shows_none_of_the_workers_files(tmp_path):
-    paths = [str(tmp_path), __file__, "/etc/passwd", "/home"]
-    code = f"import os; print([os.path.isfile(each) or each == {str(tmp_path)!r} and os.path.isdir(each) for each in {paths}])"
-    assert sandbox.run(code).stdout == f"{[False] * 4}\n"
+    paths = [str(tmp_path), __file__, "/etc/passwd"]
+    assert sandbox.run(f"import os; print(any(map(os.path.exists, {paths})))").stdout == "False\n"
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_every_example_is_valid(file, model, tmp_path):
     )
     for environment in spec.environments:
         for dataset in filter(None, (environment.dataset, environment.eval_dataset)):
-            if dataset.path not in spec.files and not (file.parent / dataset.path).exists():
+            if dataset.path and dataset.path not in spec.files and not (file.parent / dataset.path).exists():
                 dataset.path, dataset.config = str(tmp_path / "row.jsonl"), None
     workload = Workload(spec, file.parent, tmp_path, {})
     workload.pool.close()

@@ -105,3 +105,28 @@ def test_a_checksum_is_the_same_whether_tensors_are_summed_together_or_apart(mon
     for small_bytes in (0, 16, 1024):
         monkeypatch.setattr(proof, "SMALL_BYTES", small_bytes)
         assert list(proof.fingerprints(tensors).items()) == list(apart.items())
+
+
+def test_a_tensor_that_a_replica_keeps_in_fp32_must_hold_exactly_the_trainers_values():
+    for whole in (random((16,)), random((8, 64))):
+        off = whole.float()
+        off.view(torch.int32)[3] += 1
+        assert (
+            agree(whole, [whole.float()]) and agree(whole, whole.float().chunk(2)) and not agree(whole, [off])
+        )
+
+
+@pytest.mark.parametrize(
+    ("shape", "dimension", "sizes"), [((4, 16, 32), 1, [8, 8]), ((16, 1, 4), 0, [4, 4, 8])]
+)
+def test_each_block_of_a_fused_tensor_is_split_by_itself(shape, dimension, sizes):
+    whole, blocks = random(shape), {"w": (dimension, [size // 2 for size in sizes])}
+
+    def passes(shards):
+        workers = [
+            proof.fingerprints({"w": each}, {"w": shape}, n, 2, blocks) for n, each in enumerate(shards)
+        ]
+        return proof.first_mismatch(proof.fingerprints({"w": whole}), {}, workers) is None
+
+    halves = zip(*(each.chunk(2, dimension) for each in whole.split(sizes, dimension)), strict=True)
+    assert passes([torch.cat(each, dimension) for each in halves]) and not passes(whole.chunk(2, dimension))

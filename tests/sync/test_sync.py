@@ -387,6 +387,7 @@ def test_fused_tensors_are_found_by_their_parts():
     fused.output_partition_sizes = [3, 1]
     model = torch.nn.ModuleDict({"mlp": torch.nn.ModuleDict({"gate_up_proj": fused})})
     model.packed_modules_mapping = {"gate_up_proj": ["gate_proj", "up_proj"]}
+    model.config = tiny_model.make_model().config
     views = checkpoint_views(model)
     views["mlp.up_proj.bias"].fill_(7)
     assert (len(views), views["mlp.gate_proj.weight"].shape, fused.bias[3]) == (4, (3, 2), 7)

@@ -8,9 +8,9 @@ from typing import Any
 from grpo.api.display import tell
 from grpo.env.rewards.kinds import Model
 from grpo.env.workload import Workload
-from grpo.models.footprint import Footprint
-from grpo.models.memory import GIB, Estimator
-from grpo.models.size import Shape
+from grpo.models.sizing.footprint import Footprint
+from grpo.models.sizing.memory import GIB, Estimator
+from grpo.models.sizing.shape import Shape
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.plan import plan
 from grpo_operator.manifests.claims import has_own_cache

@@ -8,10 +8,10 @@ import copy
 import math
 from pathlib import Path
 
-from grpo.models.footprint import Footprint
-from grpo.models.memory import GIB
 from grpo.models.pretrained import locate, read_config
-from grpo.models.size import Shape
+from grpo.models.sizing.footprint import Footprint
+from grpo.models.sizing.memory import GIB
+from grpo.models.sizing.shape import Shape
 from grpo.plumbing.errors import RunError
 from grpo.plumbing.waiting import in_thread
 from grpo.spec import RunSpec, SpecError

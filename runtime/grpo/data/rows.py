@@ -201,7 +201,7 @@ class Layout:
         for name in names:
             parts = name.split(".")
             for size in range(len(parts), 0, -1):
-                if column := _key_named(".".join(parts[:size]), self._file.columns):
+                if column := key_named(".".join(parts[:size]), self._file.columns):
                     keys = [column, *parts[size:]]
                     if size == len(parts) or _value(self._first, keys) is not None:
                         return keys
@@ -220,11 +220,12 @@ def _value(values: Any, keys: Keys | None) -> Any:
         if isinstance(value, str):  # A CSV file can hold a nested column only as JSON.
             with contextlib.suppress(RecursionError, ValueError):
                 value = json.loads(value)
-        value = value.get(_key_named(key, value)) if isinstance(value, dict) else None
+        value = value.get(key_named(key, value)) if isinstance(value, dict) else None
     return value
 
 
-def _key_named(wanted: str, keys: Iterable[str]) -> str | None:
+def key_named(wanted: str, keys: Iterable[str]) -> str | None:
+    """Returns the key that is `wanted`, or the only one that differs from it just in case or spacing."""
     if wanted in keys:
         return wanted
     alike = [name for name in keys if folded(str(name)) == folded(wanted)]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from grpo.agent import Prompt
 from grpo.data import cache
-from grpo.data.rows import Row
+from grpo.data.rows import Row, key_named
 from grpo.data.sources import reading
 from grpo.data.store import Progress
 from grpo.data.table import Table
@@ -94,7 +94,7 @@ def _read_all_tests(reward: Function, table: Table, progress: Progress, _: Path)
 
     for row in table.all_rows():
         try:
-            read_tests(row.columns[reward.tests_field or ""])
+            read_tests(row.columns[key_named(reward.tests_field or "", row.columns) or ""])
         except ValueError as error:
             raise SpecError(f"{reward.field}: the tests of {row.where} cannot be used: {error}") from None
         if not row.index % ANSWERS_AT_ONCE:

@@ -14,6 +14,7 @@ from grpo.data.files import Files
 from grpo.data.pass_rates import keep_within_range
 from grpo.data.store import Progress
 from grpo.data.table import Table, require_disjoint
+from grpo.env import model_checks
 from grpo.env.environment import LoadedEnvironment
 from grpo.env.episodes.tools import Tools
 from grpo.env.loading import Loader
@@ -22,21 +23,16 @@ from grpo.env.survey import Survey, survey
 from grpo.env.user_code import packages
 from grpo.env.user_code.lookup import find_script
 from grpo.env.user_code.pool import ProcessPool
-from grpo.models.experts import Experts, replayed
+from grpo.models.experts import replayed
 from grpo.models.families import (
-    PACKED_TYPES,
     has_vision_tower,
-    served_from_own_folder,
-    slides_in_every_layer,
-    why_unsyncable,
 )
 from grpo.models.pretrained import locate_model, pinned, require_weights
 from grpo.models.tokenizer import load_tokenizer, trainable_config
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Environment, Reward
-from grpo.spec.plan import UNISOLATED, Variable, plan
+from grpo.spec.plan import UNISOLATED, Variable
 from grpo.spec.run import POLICY
-from grpo.spec.vllm_flags import OWNED_WITH_EXPERTS, OWNED_WITH_FOLDER, OWNED_WITH_WINDOW, check_extra_args
 
 if TYPE_CHECKING:
     from grpo.env.endpoint.server import Endpoint
@@ -149,18 +145,11 @@ class Workload:
     def _measure(self) -> None:
         """Makes the checks that only training needs, which go through every row, and sets `inputs`."""
         require_weights(self.model, POLICY)
-        if (
-            kind := self.config.get_text_config().model_type
-        ) not in PACKED_TYPES and not self.spec.evaluate_only:
-            self.notes.append(
-                f"Models of type {kind} train by the slower plain path, on which no prompt is shared"
-            )
-        if reason := why_unsyncable(self.spec, self.config):
-            raise SpecError(reason)
-        self._check_experts()
         max_model_len = self._max_model_len()
-        if plan(self.spec).engine == "vllm":
-            self._check_extra_args(max_model_len)
+        model_checks.require_fit(self.spec, self.config, max_model_len)
+        if not self.spec.evaluate_only:
+            self.notes += model_checks.notes_on_training(self.spec, self.config)
+            self.warnings += model_checks.warnings_on_training(self.spec, self.config)
         self.warnings += [warning for each in self.environments for warning in each.chat.warnings]
         self.warnings = list(dict.fromkeys(self.warnings))
         self.inputs = Inputs(
@@ -174,20 +163,6 @@ class Workload:
             },
             routing_bytes=experts.bytes_per_token if (experts := replayed(self.spec, self.config)) else 0,
         )
-
-    def _check_experts(self) -> None:
-        spec, lora, kind = self.spec, self.spec.training.lora, self.config.get_text_config().model_type
-        if not Experts.of(self.config):
-            if lora and lora.experts:
-                raise SpecError(f"spec.training.lora.experts: {spec.model.name} is no mixture of experts")
-        elif not spec.evaluate_only:
-            if lora and not lora.experts:
-                self.notes.append("The experts stay as they are, unless spec.training.lora.experts is true")
-            if spec.algorithm.replay_routing and not replayed(spec, self.config):
-                self.warnings.append(
-                    f"the sampler's routing cannot be replayed in models of type {kind}, so the trainer chooses the "
-                    "experts anew; spec.algorithm.replayRouting: false says that you accept this"
-                )
 
     def _read_data(self, spec: Environment, field: str, loader: Loader | None = None) -> Tables:
         """Reads the datasets that are files or, with a `loader`, those that are functions."""
@@ -290,21 +265,6 @@ class Workload:
                 unseen = UNSEEN_PROGRAM_TOKENS if each.runs_a_program else UNSEEN_PROMPT_TOKENS
                 needed = min(max(needed, spec.longest_completion + unseen), context or 2**31)
         return chosen or needed
-
-    def _check_extra_args(self, max_model_len: int) -> None:
-        """Refuses `extraArgs` that this run sets itself, since vLLM would silently drop one of the two values."""
-        spec, config = self.spec, self.config
-        owned: dict[str, str] = {}
-        if slides_in_every_layer(config.get_text_config(), max_model_len):
-            owned |= OWNED_WITH_WINDOW
-        if Experts.of(config):
-            owned |= OWNED_WITH_EXPERTS
-        if served_from_own_folder(spec, config):
-            owned |= OWNED_WITH_FOLDER
-        try:
-            check_extra_args(spec.inference.extra_args, owned_flags=owned)
-        except ValueError as error:
-            raise SpecError(f"spec.inference.extraArgs: {error}") from None
 
 
 def _require_rows_to_evaluate(spec: RunSpec, tables: Iterable[Tables]) -> None:

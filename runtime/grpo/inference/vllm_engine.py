@@ -14,9 +14,9 @@ from grpo.clients.weight_files import folder_of
 from grpo.inference.server import Server
 from grpo.models.experts import Experts, replayed
 from grpo.models.families import served_from_own_folder, slides_in_every_layer
-from grpo.models.memory import BLOCK_TOKENS, TRANSFER_BYTES, cache_bytes, sequences_in_flight
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.size import Shape
+from grpo.models.sizing.memory import BLOCK_TOKENS, TRANSFER_BYTES, cache_bytes, sequences_in_flight
+from grpo.models.sizing.shape import Shape
 from grpo.plumbing.serving import KEEP_ALIVE_SECONDS
 from grpo.plumbing.settings import LOOPBACK, Settings
 from grpo.spec.plan import Variable

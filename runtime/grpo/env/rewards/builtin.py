@@ -99,11 +99,15 @@ def code(
     memory_mib: Annotated[int, Field(ge=64, le=2**20)] = 1024,
 ) -> Function:
     """Gives 1 if the answer's last code block passes the row's tests in the sandbox."""
+    from grpo.data.rows import key_named
     from grpo.env.rewards.code_tests import last_block, passes, read_tests
     from grpo.sandbox.backends import backend
 
     def reward(completion_answers: list[str], **columns: Any) -> list[float | None]:
-        blocks, tests = list(map(last_block, completion_answers)), read_tests(columns[tests_field][0])
+        blocks, tests = (
+            list(map(last_block, completion_answers)),
+            read_tests(columns[key_named(tests_field, columns) or ""][0]),
+        )
         distinct = list(filter(None, set(blocks)))
         with ThreadPoolExecutor(backend().slots) as threads:
             verdicts = threads.map(lambda each: passes(each, tests, seconds, memory_mib * 2**20), distinct)

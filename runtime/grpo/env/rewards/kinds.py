@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from grpo.clients.scorer import RewardRequest
 from grpo.data.files import Files
+from grpo.data.rows import key_named
 from grpo.data.table import Table
 from grpo.env.rewards.scores import ARGUMENTS, PARTS, Call, Scores, numbers, score
 from grpo.env.user_code.code import Code, Signature
@@ -82,7 +83,7 @@ class Function(LoadedReward):
         self.tests_field = _tests_field(reward) if reward.builtin == "code" else None
         for table in tables:
             require_columns(self._code, self._signature.required, given, table.columns, table.field)
-            if self.tests_field and self.tests_field not in table.columns:
+            if self.tests_field and not key_named(self.tests_field, table.columns):
                 raise SpecError(
                     f"{field}.args.testsField: {table.name} has no column {self.tests_field!r}; "
                     f"it has {', '.join(table.columns):.400}"

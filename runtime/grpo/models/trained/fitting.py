@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from grpo.models.families import FAMILIES, LLAMA
-from grpo.models.headers import Shapes, is_in_another_tower
 from grpo.models.pretrained import Pretrained, read_config
+from grpo.models.sizing.headers import Shapes, is_in_another_tower
 from grpo.models.trained.kinds import Kind, Trained
 from grpo.spec.training import Lora
 

@@ -10,8 +10,8 @@ from typing import Any
 from safetensors import SafetensorError
 
 from grpo.clients.messages import Inputs
-from grpo.models.headers import Shapes, shapes_in
 from grpo.models.pretrained import Pretrained, cannot_load
+from grpo.models.sizing.headers import Shapes, shapes_in
 from grpo.outputs import checkpoint
 from grpo.outputs.checkpoint import Origin
 from grpo.outputs.folder import Outputs

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 from grpo.models.experts import Experts, largest_of
 from grpo.models.families import LLAMA, family_of
-from grpo.models.headers import Shapes, text_model_shapes
 from grpo.models.pretrained import Pretrained
+from grpo.models.sizing.headers import Shapes, text_model_shapes
 
 _WITHOUT_KEYS = ("linear_attention", "conv", "mamba", "mlp", "moe")
 """The kinds of layer that keep no keys and values for each token."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from grpo.models.memory import GIB, state_bytes, trainer_parts
-from grpo.models.size import Shape
+from grpo.models.sizing.memory import GIB, state_bytes, trainer_parts
+from grpo.models.sizing.shape import Shape
 from grpo.spec import RunSpec
 from grpo.spec.plan import Plan, Pod, Role, plan
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from grpo.models.size import Shape
+from grpo.models.sizing.shape import Shape
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.plan import Plan, Role, plan
 from grpo.spec.training import Training
