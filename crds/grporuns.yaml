@@ -2611,6 +2611,11 @@ spec:
                       type: number
                       minimum: 0
                     dataset:
+                      oneOf:
+                      - required:
+                        - path
+                      - required:
+                        - function
                       properties:
                         path:
                           x-kubernetes-preserve-unknown-fields: true
@@ -2707,12 +2712,14 @@ spec:
                           description: Keeps only the rows whose pass rate is within a range. An evaluation of the
                             training rows ignores it.
                       type: object
-                      x-kubernetes-validations:
-                      - message: set exactly one of path, function
-                        rule: '[has(self.path), has(self.function)].exists_one(present, present)'
                       description: The rows to train on. Required, unless `environmentFactory`, `verifiers` or `atropos`
                         is set.
                     evalDataset:
+                      oneOf:
+                      - required:
+                        - path
+                      - required:
+                        - function
                       properties:
                         path:
                           x-kubernetes-preserve-unknown-fields: true
@@ -2809,9 +2816,6 @@ spec:
                           description: Keeps only the rows whose pass rate is within a range. An evaluation of the
                             training rows ignores it.
                       type: object
-                      x-kubernetes-validations:
-                      - message: set exactly one of path, function
-                        rule: '[has(self.path), has(self.function)].exists_one(present, present)'
                       description: Held-out rows, evaluated before, during and after training.
                     rewards:
                       items:

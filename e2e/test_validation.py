@@ -27,7 +27,10 @@ def verdict(resource):
         ({"environments": [ENVIRONMENT, ENVIRONMENT]}, "a name of its own"),
         ({"environments": [ENVIRONMENT | {"rewards": [{"weight": 1}]}]}, "exactly one of builtin, function"),
         ({"environments": [ENVIRONMENT | {"systemPrompt": "a", "chatTemplate": False}]}, "systemPrompt"),
-        ({"environments": [ENVIRONMENT | {"dataset": {"limit": 1}}]}, "exactly one of path, function"),
+        (
+            {"environments": [ENVIRONMENT | {"dataset": {"limit": 1}}]},
+            "must validate one and only one schema",
+        ),
         (
             {"environments": [ENVIRONMENT | {"agent": "a:B", "program": {"command": ["a"]}}]},
             "at most one of agent",

@@ -15,7 +15,6 @@ from grpo.spec.environment import (
     NOT_WITH_VERIFIERS,
     PLAYERS,
     REWARD_SOURCES,
-    Dataset,
     Environment,
     Program,
     Reward,
@@ -55,7 +54,6 @@ either then or while the run is suspended."""
 
 _SOURCES: dict[type[BaseModel], tuple[str, ...]] = {
     Reward: REWARD_SOURCES,
-    Dataset: ("path", "function"),
     Program: ("function", "command"),
     VirtualEnv: ("packages", "python"),
 }

@@ -9,6 +9,7 @@ import yaml
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from grpo.spec.environment import Dataset
 from grpo.spec.run import API_VERSION, KIND, GRPORun, Inference
 from grpo.spec.schema.cel import rules_for
 from grpo.spec.status import RunStatus
@@ -38,6 +39,9 @@ class _WithRules(GenerateJsonSchema):
         result = super().model_schema(schema)
         if rules := rules_for(schema["cls"]):
             result["x-kubernetes-validations"] = rules
+        if schema["cls"] is Dataset:
+            # CEL cannot see `path`, because it has several types.
+            result["oneOf"] = [{"required": ["path"]}, {"required": ["function"]}]
         return result
 
 
