@@ -25,6 +25,7 @@ BENCHMARKS = {
     "operator-scale": "Measure how the operator copes with hundreds of runs (cluster).",
     "overlap": "Measure how well rewards and the reference model overlap (CPU).",
     "rounding": "Measure how far bf16 rounding moves a model's logprobs (CPU).",
+    "routing": "Measure the logprob gap of a mixture of experts with and without replay (CPU).",
 }
 
 
