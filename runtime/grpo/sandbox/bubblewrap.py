@@ -23,6 +23,8 @@ SYSTEM = (
     "/etc/alternatives",
 )
 """The rest of `/usr` is left out, since images often keep a project there."""
+FOLDER = "/tmp/grpo-job"
+"""A job does not work in `/tmp` itself, which is not empty if Python is installed under it."""
 
 
 class Bubblewrap:
@@ -57,7 +59,8 @@ def _view() -> list[str]:
         # Without this, only the owner could pass through the folders that lead to it.
         view += [word for each in reversed(Path(path).parents[:-1]) for word in ("--dir", str(each))]
         view += ["--ro-bind-try", path, path]
-    return [*view, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/tmp"]
+    view += ["--perms", "1777", "--dir", FOLDER]
+    return [*view, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", FOLDER]
 
 
 @functools.cache
