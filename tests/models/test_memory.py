@@ -73,6 +73,11 @@ LOW_MEMORY = {
 LOW_MEMORY_LORA = {"training": LOW_MEMORY, "weightSync": {"mode": "lora"}}
 
 
+def without_a_second_copy(shape, measured_gib):
+    """The peaks in `lora` mode were measured with a trainer that held frozen weights of its own."""
+    return measured_gib - 2 * shape.parameters / GIB
+
+
 def estimated_gib(shape, context, changes, card_gib):
     [roles] = Estimator(shape, context, card_gib * GIB).by_pod(w1(**changes)).values()
     return sum(roles.values()) / GIB
@@ -83,9 +88,9 @@ def estimated_gib(shape, context, changes, card_gib):
     [
         (QWEN_1_5B, 1024, {"training": {"maxStaleness": 1}}, 79.2, 48.2),
         (QWEN_4B, 8192, {"training": LOW_MEMORY}, 79.2, 70.2),
-        (LLAMA_8B, 8192, LOW_MEMORY_LORA, 79.2, 54.8),
+        (LLAMA_8B, 8192, LOW_MEMORY_LORA, 79.2, without_a_second_copy(LLAMA_8B, 54.8)),
         (LLAMA_8B, 8192, {"training": LOW_MEMORY}, 139.8, 119.6),
-        (MISTRAL_24B, 16_384, LOW_MEMORY_LORA, 139.8, 130.4),
+        (MISTRAL_24B, 16_384, LOW_MEMORY_LORA, 139.8, without_a_second_copy(MISTRAL_24B, 130.4)),
     ],
 )
 def test_the_estimate_is_a_little_over_the_measured_peak(shape, context, changes, card_gib, measured_gib):
@@ -94,7 +99,7 @@ def test_the_estimate_is_a_little_over_the_measured_peak(shape, context, changes
 
 def test_the_estimate_leaves_room_for_a_sample_as_long_as_the_context():
     # This was measured with a context of 32,768, but short samples in micro-batches of 8,192 tokens.
-    measured_gib = 94.3
+    measured_gib = without_a_second_copy(QWEN_14B, 94.3)
     half, whole = (estimated_gib(QWEN_14B, context, LOW_MEMORY_LORA, 139.8) for context in (16_384, 32_768))
     layer_inputs_gib = 16_384 * QWEN_14B.layers * QWEN_14B.hidden * 2 / GIB
     assert measured_gib <= half <= whole - layer_inputs_gib

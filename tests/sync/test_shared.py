@@ -7,6 +7,7 @@ import pytest
 import tiny_model
 import torch
 from plain import CPU
+from safetensors.torch import load_file
 
 from grpo.clients.messages import Version
 from grpo.inference.extension import WorkerExtension
@@ -97,6 +98,29 @@ def test_a_trainer_that_needs_weights_of_its_own_keeps_them(pair, changes):
     assert both.mismatch() is None
     served = {each.data_ptr() for each in both.replica.model.parameters()}
     assert served.isdisjoint(each.data_ptr() for each in both.learner.policy.model.parameters())
+
+
+def test_an_adapter_trains_on_the_replicas_frozen_weights_but_not_on_one_that_differs(model):
+    spec = harness.spec(training={"gpus": 1, "learningRate": 1e-2}, weightSync={"mode": "lora"})
+    served = {name: each.bfloat16() for name, each in load_file(model / "model.safetensors").items()}
+    embeddings = served["model.embed_tokens.weight"]
+    served["model.embed_tokens.weight"] = torch.cat([embeddings, torch.zeros_like(embeddings)])
+    served["model.layers.0.mlp.up_proj.weight"][3, 3] += 1
+    served["model.norm.weight"] = served["model.norm.weight"].float()
+    del served["model.layers.1.mlp.up_proj.weight"]
+    before = {name: each.clone() for name, each in served.items()}
+
+    source = Pretrained(str(model), None)
+    borrowing, own = (Learner(spec, plan(spec), source, Ranks(CPU), each) for each in (served, {}))
+    for step in (1, 2):
+        assert borrowing.learn([harness.group()], step) == own.learn([harness.group()], step)
+    used = {each.data_ptr() for each in borrowing.policy.model.parameters()}
+    assert {name for name, each in served.items() if each.data_ptr() not in used} == {
+        "model.layers.0.mlp.up_proj.weight",
+        "model.norm.weight",
+    }
+    assert plan(spec).shares_frozen_weights
+    torch.testing.assert_close(served, before, rtol=0, atol=0)
 
 
 def test_a_warm_up_holds_no_gradients_and_leaves_none_behind(pair, monkeypatch):

@@ -1,5 +1,6 @@
 """Builds a model without its weights, so that it can be sharded first and each rank then reads only its own rows."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -29,6 +30,15 @@ class Loader:
             if (owner := stored.get_submodule(name.rpartition(".")[0])) in modules
         }
         self._tie_if_equal(stored.all_tied_weights_keys)
+        self._borrowed: dict[Tensor, Tensor] = {}
+
+    def borrow(self, served: Mapping[str, Tensor]) -> None:
+        """Use a replica's tensors for weights that stay frozen. `read` keeps only those that equal the files."""
+        for name, parameter in self.model.named_parameters():
+            if name in served and served[name].dtype == parameter.dtype and parameter.dim():
+                rows = served[name][: len(parameter)]  # vLLM pads the vocabulary with extra rows.
+                if rows.shape == parameter.shape and rows.is_contiguous():
+                    self._borrowed[parameter] = rows
 
     @torch.no_grad()
     def read(self) -> None:
@@ -39,6 +49,11 @@ class Loader:
             for name, values in self._tensors.read(entry, self._own_rows).items():
                 target = self._target(name)
                 unread.pop(target, None)
+                if target in self._borrowed:
+                    if torch.equal(target, values.to(target.device, target.dtype)):
+                        continue
+                    del self._borrowed[target]
+                    target.data = torch.empty_like(target)
                 own = self._ranks.local(target) if self._is_parameter(name) else target
                 own.copy_(values.to(own.device))
             note_progress()
@@ -85,7 +100,7 @@ class Loader:
 
         if not self._ranks.sharded:
             for parameter in self.model.parameters():
-                replace(parameter, moved(parameter))
+                replace(parameter, moved(self._borrowed.get(parameter, parameter)))
         # This is what `to_empty` calls. FSDP extends it to take up the new shards.
         self.model._apply(moved)
 

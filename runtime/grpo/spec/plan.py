@@ -136,6 +136,11 @@ class Plan:
     """Whether the trainer computes with the same tensors that the replica serves, instead of its own copy."""
 
     @property
+    def shares_frozen_weights(self) -> bool:
+        """Whether the trainer's adapter sits on the replica's copy of the model, which no sync changes."""
+        return self.shares_gpu and self.sync.sends_adapter
+
+    @property
     def sync(self) -> SyncMode:
         return SYNC_MODES[self.sync_mode]
 

@@ -36,6 +36,11 @@ def mapped(handles: str) -> dict[str, Tensor]:
     return {name: rebuild_cuda_tensor(*arguments) for name, arguments in found.items()}
 
 
+def served_by(replica: ReplicaControl) -> dict[str, Tensor]:
+    """Map the weights of a replica that is on this process's GPU."""
+    return mapped(*replica.call_workers("grpo_share_weights"))
+
+
 def fill(targets: Mapping[str, Tensor], sources: Mapping[str, Tensor], aliases: Mapping[str, str]) -> None:
     """Copy the sources into the targets. A tensor that only one side has is skipped, and the proof reports it."""
     # Each bucket takes one kernel. Buckets also bound the memory, since a source may be computed on look-up.
@@ -62,7 +67,7 @@ class SharedLink(Link):
 
     def prepare(self, transfer: Transfer) -> None:
         if any(replica not in self._targets for replica in transfer.replicas):
-            self._targets = transfer.each(lambda replica: mapped(*replica.call_workers("grpo_share_weights")))
+            self._targets = transfer.each(served_by)
             for targets in self._targets.values():
                 if transfer.weights.share_weights:
                     transfer.weights.share_weights(targets)

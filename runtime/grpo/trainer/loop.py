@@ -86,7 +86,9 @@ class Trainer:
         in_thread(lambda: failures.keep_saving(outputs, rollout))
 
         self.trackers = Trackers(settings.run, outputs, self._step)
-        self._rank_group, self._replicas = start_ranks(settings, self._source, rollout, heartbeat, joined)
+        self._rank_group, self._replicas = start_ranks(
+            settings, self._source, rollout, heartbeat, self._attempt, joined
+        )
         if state.step:
             self._rank_group.call(Learner.restore, outputs.checkpoint(state.step), weights_only=False)
         elif first_weights:

@@ -71,7 +71,7 @@ def _check_sync(
     # A sync check publishes no version, so the env workers get no tasks.
     attempt = rollout.start_attempt(AttemptRequest(step=0, after=0, schedule=Schedule.of(spec)))
     ranks, replicas = start_ranks(
-        settings, locate_model(spec, settings.base, inputs.revisions), rollout, heartbeat
+        settings, locate_model(spec, settings.base, inputs.revisions), rollout, heartbeat, attempt
     )
     check = sync_check.SyncCheck(spec, ranks, replicas, attempt, inputs.max_model_len)
     message = sync_check.run(

@@ -79,7 +79,7 @@ def trainer_parts(shape: Shape, spec: RunSpec, max_model_len: int) -> dict[str, 
     if training.optimizer == "adamw_8bit" and not training.lora:
         # While a checkpoint is read, the moments of one tensor at a time may pass through fp32.
         parts["state"] += 4 * shape.largest_tensor / shards
-    if training.lora or layout.reference == "trainer":
+    if (training.lora or layout.reference == "trainer") and not layout.shares_frozen_weights:
         parts["frozen weights"] = shape.parameters * dtype_bytes / shards
     if layout.trainer_ranks > 1:
         return parts | _unsharded(shape, layout, bool(training.lora), parts["activations"])
@@ -143,7 +143,7 @@ class Estimator:
             savings | {"training.optimizer": "adamw_8bit"},
             savings
             | {"training.optimizer": "adamw_8bit", "weightSync.sleep": True, "training.maxStaleness": 0},
-            {"training.lora": {}} | savings,
+            {"training.lora": {}, "weightSync.mode": "lora"} | savings,
         ]
         found = [
             next(filter(None, (self._fewest_changes(spec, candidate) for candidate in options)), None)

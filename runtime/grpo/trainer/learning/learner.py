@@ -48,7 +48,10 @@ SUMS = (
 
 
 class Learner:
-    def __init__(self, spec: RunSpec, layout: Plan, source: Pretrained, ranks: Ranks) -> None:
+    def __init__(
+        self, spec: RunSpec, layout: Plan, source: Pretrained, ranks: Ranks, frozen: Mapping[str, Tensor] = {}
+    ) -> None:
+        """`frozen` has a replica's copy of the model's weights, if an adapter is to be trained on that."""
         self._spec, self.ranks = spec, ranks
         on_gpu, lora, dtype = ranks.device.type == "cuda", spec.training.lora, getattr(torch, layout.dtype)
         self._max_tokens = spec.training.tokens_at_once(on_gpu)
@@ -67,6 +70,7 @@ class Learner:
         if lora:
             from grpo.models import adapter  # peft takes seconds to import.
 
+            loader.borrow(frozen)
             self.adapter = self.exported.adapter = adapter.Adapter(model, lora, spec.seed)
         if ranks.sharded:  # The policy comes first, because it makes the shards that the optimizer takes.
             self.policy = Policy(model, ranks, dtype, loader.read)

@@ -12,7 +12,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import timedelta
 from multiprocessing import AuthenticationError
@@ -21,6 +21,7 @@ from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
 import torch.distributed as dist
+from torch import Tensor
 
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import Group
@@ -99,12 +100,16 @@ class RankGroup(_Callers[Learner]):
 class JoinedRanks(_Callers[Ranks]):
     """The ranks before they have a model."""
 
-    def load(self, spec: RunSpec, layout: Plan, source: Pretrained) -> RankGroup:
-        return RankGroup(self.call(_learner, spec, layout, source), self._followers)
+    def load(
+        self, spec: RunSpec, layout: Plan, source: Pretrained, frozen: Mapping[str, Tensor] = {}
+    ) -> RankGroup:
+        return RankGroup(self.call(_learner, spec, layout, source, frozen), self._followers)
 
 
-def _learner(ranks: Ranks, spec: RunSpec, layout: Plan, source: Pretrained) -> Learner:
-    return Learner(spec, layout, source, ranks)
+def _learner(
+    ranks: Ranks, spec: RunSpec, layout: Plan, source: Pretrained, frozen: Mapping[str, Tensor]
+) -> Learner:
+    return Learner(spec, layout, source, ranks, frozen)
 
 
 def join_ranks(settings: Settings, heartbeat: Heartbeat) -> JoinedRanks:
