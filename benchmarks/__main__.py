@@ -23,6 +23,7 @@ BENCHMARKS = {
     "sandbox": "Count the short programs that the sandbox runs in a second (CPU).",
     "coordinator": "Measure the rollout API's throughput, memory and disk use (CPU).",
     "operator-scale": "Measure how the operator copes with hundreds of runs (cluster).",
+    "stragglers": "Compare replacing slow groups with waiting for them (CPU).",
     "overlap": "Measure how well rewards and the reference model overlap (CPU).",
     "rounding": "Measure how far bf16 rounding moves a model's logprobs (CPU).",
     "routing": "Measure the logprob gap of a mixture of experts with and without replay (CPU).",

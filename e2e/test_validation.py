@@ -44,6 +44,8 @@ def verdict(resource):
         ({"files": {"big": "x" * 720_000}}, "in all"),
         ({"inference": {"maxModelLen": 8}}, "spec.inference.maxModelLen"),
         ({"weightSync": {"sleep": True}, "training": {"gpus": 1, "maxStaleness": 1}}, "must be 0"),
+        ({"training": {"sparePrompts": 1}}, "needs training.stragglers"),
+        ({"weightSync": {"sleep": True}, "training": {"gpus": 1, "stragglers": "replace"}}, "must be wait"),
         ({"storage": {"size": "big"}}, "spec.storage.size"),
         ({"storage": {"size": "1Gi", "existingClaim": "mine"}}, "no effect"),
         ({"pods": {"all": {"volumes": [{"name": "node", "hostPath": {"path": "/data"}}]}}}, "hostPath"),

@@ -1,7 +1,9 @@
+import harness
 import pytest
 
 from grpo.outputs.folder import phase_seconds
-from grpo.results.figures import paces
+from grpo.results.figures import Results, paces
+from grpo.results.report.verdict import bottleneck
 
 TAKING_TURNS = [{"step_seconds": seconds, "completion_tokens": 600} for seconds in (4, 2, 4, 2, 4)]
 
@@ -19,3 +21,15 @@ def test_a_short_run_has_the_pace_of_the_steps_that_it_has():
 def test_what_no_phase_covers_is_other():
     step = {"step_seconds": 10, "wait_seconds": 4, "train_seconds": 3, "sync_seconds": 1}
     assert phase_seconds(step) == {"wait": 4, "train": 3, "sync": 1, "other": 2}
+
+
+@pytest.mark.parametrize(
+    ("tail", "stragglers", "words"),
+    [(1, "wait", "maxStaleness to 1"), (7, "wait", "stragglers to replace"), (7, "replace", "sparePrompts")],
+)
+def test_the_report_names_the_setting_for_a_wait(tail, stragglers, words):
+    step = {"step_seconds": 10, "wait_seconds": 8, "train_seconds": 1, "sync_seconds": 1}
+    steps = [step | {"straggler_seconds": tail, "gpu_memory_bytes": None}]
+    assert words in bottleneck(
+        Results(None, harness.spec(training={"stragglers": stragglers}), {}, steps, [])
+    )

@@ -5,8 +5,11 @@ import json
 import pytest
 import tiny_model
 import torch
-from harness import REWARDS, document, merged
+from harness import REWARDS, document, jsonl, merged
 from safetensors.torch import load_file
+
+from grpo.clients.messages import Task
+from grpo.env.order import pick_training
 
 pytestmark = pytest.mark.slow
 
@@ -107,3 +110,40 @@ def same(completions, trainer_state, solution, **_):
     assert json.dumps(run.summary()["warnings"]).count("teaches nothing") == 1
     assert all(row["dropped_groups"] >= 4 for row in run.rows("metrics"))
     assert all(row["row"] % 10 for row in run.rows("samples"))
+
+
+def test_stragglers_are_replaced_and_each_row_is_trained_once_through_a_kill(start, model):
+    source = """
+import asyncio
+
+async def slow(completions, answer, **_):
+    await asyncio.sleep(0 if int(answer[0]) % 10 else 2)
+    return digits(completions)
+"""
+    resource = document(
+        model,
+        environment={"rewards": [{"function": "rewards.py:slow"}], "evalDataset": None},
+        files={
+            "rewards.py": REWARDS + source,
+            "train.jsonl": jsonl({"prompt": f"say {n}", "answer": n} for n in range(100)),
+        },
+        training={"steps": 20, "stragglers": "replace", "maxStaleness": 1, "learningRate": 2e-3},
+        checkpoint={"everySteps": 4},
+    )
+    run = start(resource)
+    run.reaches(10)
+    run.role("trainer").kill()
+    steps, samples = run.succeeds().rows("metrics"), run.rows("samples")
+
+    [place] = json.loads((run.output / "checkpoints/step_20/places.json").read_text())[
+        "environments"
+    ].values()
+    tasks = (
+        Task(attempt=1, kind="train", step=1, slot=n, tries=0)
+        for n in range(place["next"])
+        if n not in place["owed"]
+    )
+    rows = [pick_training(task, 0, 4, [100], (1,)).row for task in tasks]
+    assert sorted(each["row"] for each in samples[::8]) == sorted(rows) and len(rows) == 80
+    assert "attempt 2 starts" in run.log("trainer") and sum(each["late_groups"] for each in steps) > 0
+    assert max(each["staleness"] for each in steps) <= 1 and steps[-1]["reward"] > steps[0]["reward"] + 0.3

@@ -3370,6 +3370,20 @@ spec:
                     maximum: 16
                     minimum: 0
                     type: integer
+                  stragglers:
+                    description: 'With `wait`, a step waits for the slowest of its own groups. With `replace`, it
+                      takes the first groups that finish. A late group joins a later step if `maxStaleness` allows,
+                      and otherwise its row is drawn again. Default: "wait".'
+                    enum:
+                    - wait
+                    - replace
+                    type: string
+                  sparePrompts:
+                    maximum: 4096
+                    minimum: 0
+                    type: integer
+                    description: 'With `stragglers: replace`, at least this many more prompts are in flight than
+                      the next step needs. If unset, it is a quarter of `promptsPerStep`.'
                   gpus:
                     maximum: 16
                     minimum: 0
@@ -3715,6 +3729,15 @@ spec:
               message: must be 0 with weightSync.sleep
               rule: '!((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) ||
                 ((has(self.training) && has(self.training.maxStaleness)) ? self.training.maxStaleness : 0) == 0'
+            - fieldPath: .training.stragglers
+              message: must be wait with weightSync.sleep
+              rule: '!((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) ||
+                ((has(self.training) && has(self.training.stragglers)) ? self.training.stragglers : ''wait'') ==
+                ''wait'''
+            - fieldPath: .training.sparePrompts
+              message: 'needs training.stragglers: replace'
+              rule: '!(has(self.training) && has(self.training.sparePrompts)) || !(((has(self.training) && has(self.training.stragglers))
+                ? self.training.stragglers : ''wait'') == ''wait'')'
             - fieldPath: .inference.gpus
               message: must be at least 1 beside a trainer on several GPUs
               rule: '!((((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == 0 && ((has(self.training)
@@ -4003,6 +4026,18 @@ spec:
                 || (((has(self.training) && has(self.training.maxStaleness)) ? self.training.maxStaleness : 1) ==
                 ((has(oldSelf.training) && has(oldSelf.training.maxStaleness)) ? oldSelf.training.maxStaleness :
                 1))'
+            - fieldPath: .training.stragglers
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.training) && has(self.training.stragglers)) ? self.training.stragglers : ''wait'')
+                == ((has(oldSelf.training) && has(oldSelf.training.stragglers)) ? oldSelf.training.stragglers :
+                ''wait''))'
+            - fieldPath: .training.sparePrompts
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.training) && has(self.training.sparePrompts)) == (has(oldSelf.training) && has(oldSelf.training.sparePrompts))
+                && (!(has(self.training) && has(self.training.sparePrompts)) || self.training.sparePrompts == oldSelf.training.sparePrompts))'
             - fieldPath: .training.gpus
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

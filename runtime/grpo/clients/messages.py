@@ -22,6 +22,7 @@ Many = Annotated[list[T], Field(fail_fast=True)]
 """A list whose validation stops at the first error, since a million errors would fill the memory."""
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
+Position = Annotated[int, Field(ge=0, lt=2**62)]
 Logprob = Annotated[float, Field(ge=-1e6, le=MAX_LOGPROB)]
 Score = Annotated[float, Field(ge=-MAX_REWARD, le=MAX_REWARD)]
 Label = Annotated[str, Field(max_length=300)]
@@ -50,6 +51,19 @@ class Version(NamedTuple):
         return cls(int(attempt), int(step))
 
 
+class Draw(Message):
+    environment: Count
+    position: Position
+    """How many rows the environment has drawn before this one."""
+
+
+class Place(Message):
+    """How far an environment's rows have been trained: all positions before `next`, but for those that are `owed`."""
+
+    next: Position
+    owed: Many[Position] = Field([], max_length=2**18)
+
+
 class Task(Message):
     """One slot of a batch or an evaluation. It determines the row and the seeds."""
 
@@ -59,6 +73,9 @@ class Task(Message):
     slot: Count
     tries: Count
     """How many groups were dropped from this slot before."""
+    draw: Draw | None = None
+    """With `stragglers: replace`, this determines the row. `slot` is then the draw's id, and `step` the earliest
+    that the group can be trained in."""
 
 
 class Completion(Message):
@@ -130,6 +147,8 @@ class Group(Message):
     prompt_ids: TokenIds
     samples: Many[Sample] = Field(min_length=1, max_length=1024)
     metrics: dict[str, Score] = Field({}, max_length=256)
+    position: Position | None = None
+    """The position of the task's draw, if it had one."""
 
     @property
     def sequences(self) -> list[Completion]:
@@ -285,6 +304,12 @@ class Schedule(Message):
     outside: Many[Count] = Field([], max_length=32)
     """The indices of the Atropos environments, whose slots are filled by pushed groups and are never leased."""
     start: Start = BEGINNING
+    spare_prompts: int | None = Field(None, ge=0, le=4096)
+    """This is None unless stragglers are replaced."""
+
+    @property
+    def replaces(self) -> bool:
+        return self.spare_prompts is not None
 
     @classmethod
     def of(cls, spec: RunSpec, start: Start = BEGINNING) -> Self:
@@ -293,6 +318,7 @@ class Schedule(Message):
             steps=0 if spec.evaluate_only else spec.training.steps,
             prompts_per_step=spec.training.prompts_per_step,
             max_staleness=spec.training.max_staleness,
+            spare_prompts=spec.training.spares,
             weights=tuple(environment.weight for environment in spec.environments),
             outside=[index for index, environment in enumerate(spec.environments) if environment.atropos],
         )
@@ -306,6 +332,8 @@ class AttemptRequest(Message):
     schedule: Schedule
     changed: bool = False
     """Whether the experiment has just changed, which voids the groups that were sampled ahead."""
+    places: dict[Count, Place] = Field({}, max_length=32)
+    """With `stragglers: replace`, the checkpoint's place in the rows of each environment, by its index."""
 
 
 class Publication(Message):
@@ -324,6 +352,14 @@ class Commit(Message):
     version: Version
 
 
+class Late(Message):
+    groups: Count = 0
+    """The groups that were given up while a batch was being filled."""
+    samples: Count = 0
+    tokens: Position = 0
+    """These two count what the late groups that came in meanwhile had sampled."""
+
+
 class Batch(Message):
     missing: Count
     """The number of groups still to come. Until it is 0, the lists are empty."""
@@ -331,6 +367,7 @@ class Batch(Message):
     dropped: list[str]
     """The cause for each group that was dropped on the way."""
     dropped_results: list[RowResult] = []
+    late: Late | None = None
 
 
 class Progress(Message):

@@ -114,6 +114,7 @@ class GroupBuilder:
             row=self._row.index,
             prompt=prompt,
             prompt_ids=prompt_ids,
+            position=self._task.draw.position if self._task.draw else None,
             samples=[
                 self._sample(index, each, prompt, parts if whole else [])
                 for index, each in enumerate(episodes)

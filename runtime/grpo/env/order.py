@@ -35,21 +35,26 @@ def pick_training(
     is_solved: Callable[[int, int], bool] | None = None,
 ) -> Pick:
     """Picks the row for a training task. Each environment goes through its rows in a new order every epoch."""
-    environment, position = place_of(task.step, task.slot, prompts_per_step, weights, start)
+    key: tuple[object, ...] = (task.step, task.slot, task.tries)
+    if task.draw:  # A draw keeps its row when it is late, but its samples get new seeds.
+        environment, position = task.draw.environment, task.draw.position
+        key = ("draw", environment, position, task.tries)
+    else:
+        environment, position = place_of(task.step, task.slot, prompts_per_step, weights, start)
     size = sizes[environment]
     if task.tries:
         # The replacement for a dropped group is drawn at random, so that no other slot's row shifts.
-        row = _hash(seed, "replacement", task.step, task.slot, task.tries) % size
+        row = _hash(seed, "replacement", *key) % size
     else:
         epoch, index = divmod(position, size)
         order = start.orders[environment] if start.orders else environment
         row = _row_at(index, size, _hash(seed, "order", order, epoch))
     if is_solved and is_solved(environment, row):
         # So is that for a solved row. If all rows are solved, the run goes on with them.
-        shuffle = _hash(seed, "unsolved", task.step, task.slot, task.tries)
+        shuffle = _hash(seed, "unsolved", *key)
         others = (_permuted(index, size, shuffle) for index in range(size))
         row = next((each for each in others if not is_solved(environment, each)), row)
-    return Pick(environment, row, _hash(seed, "train", task.step, task.slot, task.tries))
+    return Pick(environment, row, _hash(seed, "train", *key, *([task.step] if task.draw else [])))
 
 
 def pick_evaluation(task: Task, seed: int, sizes: Sequence[int]) -> Pick:

@@ -91,7 +91,10 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
         chosen |= {
             "--enable-lora": True,
             "--max-lora-rank": min(rank for rank in LORA_RANKS if rank >= lora.rank),
-            "--max-loras": settings.spec.training.max_staleness + 1,
+            # A straggler keeps its adapter's slot until it ends.
+            "--max-loras": settings.spec.training.max_staleness
+            + 1
+            + (settings.spec.training.stragglers == "replace"),
             "--max-cpu-loras": settings.spec.adapters_kept,
             "--enable-mixed-moe-lora-format": lora.experts or None,
         }

@@ -14,7 +14,7 @@ from grpo.spec.training import Lora
 FORMAT = 2
 """Format 1 has a single file for each part of a shard, and only fp32 moments. The same code reads both."""
 
-STATE, ORIGIN, SOLVED = "state.json", "origin.json", "solved.json"
+STATE, ORIGIN, SOLVED, PLACES = "state.json", "origin.json", "solved.json", "places.json"
 MOMENTS = ("exp_avg", "exp_avg_sq")
 PARTS = ("weights", *MOMENTS)
 """The optimizer keeps these parts for each trained tensor."""
@@ -23,7 +23,7 @@ DAMAGE = (AttributeError, KeyError, OSError, TypeError, ValueError)
 
 
 class State(BaseModel):
-    """The contents of `state.json`. The position in the data and in the schedule follow from `step`."""
+    """The contents of `state.json`. The places in the schedule and, by default, in the data follow from `step`."""
 
     format: int = FORMAT
     step: int = 0

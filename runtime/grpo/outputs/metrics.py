@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from grpo.clients.messages import Batch, Group, has_spread
+from grpo.clients.messages import Batch, Group, Late, Sample, has_spread
 from grpo.spec.training import Evaluation
 
 Z = statistics.NormalDist().inv_cdf(0.975)
@@ -57,8 +57,15 @@ def batch_metrics(step: int, batch: Batch) -> dict[str, Any]:
         "entropy": -sum(map(sum, known)) / sum(map(len, known)) if known else None,
         "no_spread_fraction": _mean(not _teaches(group) for group in batch.groups),
         "refilled_fraction": drops["no_spread"] / (drops["no_spread"] + len(batch.groups)),
-        "dropped_groups": drops.total(),
+        "dropped_groups": drops.total() + (batch.late.groups if batch.late else 0),
+        **(_of_late_groups(samples, batch.late) if batch.late else {}),
     }
+
+
+def _of_late_groups(trained: Sequence[Sample], late: Late) -> dict[str, Any]:
+    tokens = sum(sample.all_written for sample in trained)
+    mean_of_all = (tokens + late.tokens) / (len(trained) + late.samples)
+    return {"late_groups": late.groups, "length_bias": tokens / len(trained) / mean_of_all - 1}
 
 
 def evaluation_metrics(

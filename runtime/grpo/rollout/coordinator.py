@@ -136,8 +136,9 @@ class Coordinator:
         missing = self.ledger.unsettled(attempt, kind, step)
         self._awaited = (time.monotonic(), f"{missing} {kind} group(s) of step {step}") if missing else None
         groups, causes, results = ([], [], []) if missing else self.ledger.batch(kind, step)
-        parts = (missing, b",".join(groups), to_json(causes), to_json(results))
-        body = b'{"missing":%d,"groups":[%b],"dropped":%b,"dropped_results":%b}' % parts
+        late = None if missing else self.ledger.late(kind, step)
+        parts = (missing, b",".join(groups), to_json(causes), to_json(results), to_json(late))
+        body = b'{"missing":%d,"groups":[%b],"dropped":%b,"dropped_results":%b,"late":%b}' % parts
         return Response(body, media_type="application/json")
 
     async def commit(self, commit: m.Commit) -> None:

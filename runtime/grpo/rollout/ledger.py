@@ -3,10 +3,11 @@
 A slot of a batch holds one group, sampled for a row or pushed by Atropos. It is open while it has no group or live
 lease. Dropping its group records the cause and leaves the slot open for its next try. A commit deletes what a
 checkpoint has made final, and a new attempt deletes whatever came from weights that its checkpoint does not have.
+With `stragglers: replace`, the slots of a batch are not leased, and `Draws` fills them.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -14,9 +15,21 @@ from typing import Literal
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from grpo.clients.messages import AttemptRequest, Group, Kind, Publication, RowResult, Schedule, Task, Version
+from grpo.clients.messages import (
+    AttemptRequest,
+    Group,
+    Kind,
+    Late,
+    Publication,
+    RowResult,
+    Schedule,
+    Task,
+    Version,
+)
 from grpo.outputs.record import revisions_that_hold
 from grpo.rollout.database import open_database
+from grpo.rollout.draws import TABLES as DRAW_TABLES
+from grpo.rollout.draws import THE_DRAW, Draws
 from grpo.spec import RunSpec
 from grpo.spec.mix import place_of
 
@@ -28,7 +41,7 @@ CREATE TABLE slots (
     kind TEXT NOT NULL,
     step INTEGER NOT NULL,
     slot INTEGER NOT NULL,
-    outside INTEGER,  -- The environment that pushes its group. Null if the slot is leased.
+    outside INTEGER,  -- The environment whose group fills it. Null if the slot itself is leased.
     digest BLOB UNIQUE,  -- The hash of a pushed group, by which a repeat is recognised.
     dropped TEXT NOT NULL DEFAULT '[]',  -- Each dropped try so far: its cause, or that and its result.
     leased_until REAL NOT NULL DEFAULT 0,
@@ -69,9 +82,10 @@ class State(BaseModel, frozen=True):
 class Ledger:
     def __init__(self, file: Path, lease_seconds: float) -> None:
         self._db = open_database(file, SCHEMA, FORMAT)
-        self._db.executescript(LATER_TABLES)
+        self._db.executescript(LATER_TABLES + DRAW_TABLES)
+        self._draws = Draws(self._db)
         self._lease_seconds = lease_seconds
-        self._unflushed: list[dict[str, object]] = []
+        self._unflushed: list[tuple[Task, Group]] = []
         stored = self._db.execute("SELECT state FROM run").fetchone()
         self.state = State.model_validate_json(stored[0]) if stored else State()
 
@@ -95,7 +109,9 @@ class Ledger:
         # Without a checkpoint, nothing ties the old groups to this experiment.
         # Under a lower staleness limit, they may be too old.
         stricter = request.schedule.max_staleness < self.state.schedule.max_staleness
-        keeps_none = not request.step or request.changed or stricter
+        # Draws are made again from the checkpoint's places, so their groups must go.
+        drawn = self.state.schedule.replaces or request.schedule.replaces
+        keeps_none = not request.step or request.changed or stricter or drawn
         with self._changing(
             attempt=attempt, schedule=request.schedule, committed=request.step, published=None
         ):
@@ -105,6 +121,7 @@ class Ledger:
                 {"step": request.step, "keeps_none": keeps_none},
             )
             self._db.execute("DELETE FROM solved")
+            self._draws.restart(request.places)
         return attempt
 
     def publish(self, publication: Publication) -> None:
@@ -114,9 +131,11 @@ class Ledger:
         if step < (self.state.published or self.state.committed):
             raise Conflict(f"version {step} is older than the published one")
         schedule = self.state.schedule
+        self.flush()
         with self._changing(published=step, replicas=publication.replicas):
             for ahead in range(step + 1, min(step + 1 + schedule.max_staleness, schedule.steps) + 1):
                 self._open("train", ahead, range(schedule.prompts_per_step))
+            self._draws.publish(step, schedule)
 
     def open_evaluation(self, version: Version, rows: int, first: int = 0) -> None:
         self.require(version.attempt)
@@ -141,6 +160,7 @@ class Ledger:
         self.require(version.attempt)
         with self._changing(committed=max(version.step, self.state.committed)):
             self._db.execute("DELETE FROM slots WHERE step <= ?", (version.step,))
+            self._draws.commit(version.step)
 
     def lease(self, limit: int, now: float) -> list[Task]:
         """Leases open slots: first evaluations, since the trainer waits for them, and then the oldest step."""
@@ -153,6 +173,7 @@ class Ledger:
             Task(attempt=self.state.attempt, kind=kind, step=step, slot=slot, tries=tries)
             for kind, step, slot, tries in rows
         ]
+        tasks += self._draws.lease(limit - len(tasks), self.state.attempt, self.state.published or 0, now)
         self._lease_until(now + self._lease_seconds, tasks)
         return tasks
 
@@ -168,19 +189,21 @@ class Ledger:
         oldest, newest = group.versions
         last = task.step if task.kind == "eval" else task.step - 1
         first = last if task.kind == "eval" else last - self.state.schedule.max_staleness
+        last = self.state.schedule.steps if task.draw else last
         if oldest < (task.attempt, first) or newest > (task.attempt, last):
             raise Conflict(f"this task takes versions {max(first, 0)} to {last}, not {oldest} to {newest}")
-        self._unflushed.append({**task.model_dump(), "newest": newest.step, "group": to_json(group)})
+        self._unflushed.append((task, group))
 
     def flush(self) -> None:
         """Writes all queued groups to disk in one transaction."""
-        if self._unflushed:
-            with self._db:
-                self._db.executemany(
-                    f"UPDATE slots SET newest = :newest, scored_group = :group WHERE {THE_TASK}",
-                    self._unflushed,
-                )
-            self._unflushed = []
+        with self._db:
+            for task, group in self._unflushed:
+                if task.draw:
+                    self._draws.settle(task, group, self.state.published or 0, self.state.schedule)
+                else:
+                    changes = {"newest": group.versions[1].step, "group": to_json(group)}
+                    self._update(task, "newest = :newest, scored_group = :group", changes)
+        self._unflushed = []
 
     def vacancies(self, environment: int) -> int:
         """Returns how many more groups an Atropos environment can push for now."""
@@ -194,7 +217,9 @@ class Ledger:
             " count(newest) FROM slots WHERE kind = 'train' AND step > :step",
             {"now": now, "step": self.state.published or 0},
         ).fetchone()
-        return dict(zip(("open", "leased", "scored"), map(int, counts), strict=True))
+        vacant, leased, scored = map(int, counts)
+        drawn = self._draws.leased(now)
+        return {"open": max(vacant - drawn, 0), "leased": leased + drawn, "scored": scored}
 
     def pushed(self, environment: int) -> int:
         """Returns how many of an Atropos environment's groups are waiting to be trained on."""
@@ -229,10 +254,10 @@ class Ledger:
         self.require(task.attempt)
         entry = {"cause": cause, "result": result} if result else cause
         with self._db:
-            self._db.execute(
-                "UPDATE slots SET leased_until = 0, dropped = json_insert(dropped, '$[#]', json(:entry))"
-                f" WHERE {THE_TASK}",
-                {**task.model_dump(), "entry": to_json(entry).decode()},
+            self._update(
+                task,
+                "leased_until = 0, dropped = json_insert(dropped, '$[#]', json(:entry))",
+                {"entry": to_json(entry).decode()},
             )
 
     def unsettled(self, attempt: int, kind: Kind, step: int) -> int:
@@ -257,6 +282,9 @@ class Ledger:
             [each["result"] for each in drops if not isinstance(each, str)],
         )
 
+    def late(self, kind: Kind, step: int) -> Late | None:
+        return self._draws.late(step) if kind == "train" and self.state.schedule.replaces else None
+
     def require(self, attempt: int) -> None:
         if attempt != self.state.attempt:
             raise Conflict(f"attempt {attempt} is over; the ledger is at attempt {self.state.attempt}")
@@ -266,7 +294,11 @@ class Ledger:
 
         def outside(slot: int) -> int | None:
             environment, _ = place_of(step, slot, len(slots), schedule.weights, schedule.start)
-            return environment if kind == "train" and environment in schedule.outside else None
+            return (
+                environment
+                if kind == "train" and (schedule.replaces or environment in schedule.outside)
+                else None
+            )
 
         self._db.executemany(
             "INSERT OR IGNORE INTO slots (kind, step, slot, outside) VALUES (?, ?, ?, ?)",
@@ -275,14 +307,14 @@ class Ledger:
 
     def _lease_until(self, moment: float, tasks: Sequence[Task], condition: str = "") -> None:
         with self._db:
-            self._db.executemany(
-                f"UPDATE slots SET leased_until = :moment WHERE {THE_TASK} {condition}",
-                (
-                    {**task.model_dump(), "moment": moment}
-                    for task in tasks
-                    if task.attempt == self.state.attempt
-                ),
-            )
+            for task in tasks:
+                if task.attempt == self.state.attempt:
+                    self._update(task, "leased_until = :moment", {"moment": moment}, condition)
+
+    def _update(self, task: Task, changes: str, values: Mapping[str, object], condition: str = "") -> None:
+        """Changes a task's slot or draw, unless the task is over."""
+        table, match = ("draws", THE_DRAW) if task.draw else ("slots", THE_TASK)
+        self._db.execute(f"UPDATE {table} SET {changes} WHERE {match} {condition}", {**dict(task), **values})
 
     @contextmanager
     def _changing(self, **changes: object) -> Iterator[None]:

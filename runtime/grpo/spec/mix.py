@@ -37,17 +37,21 @@ def start_of(earlier: Sequence[tuple[int, Mix]], now: Mix) -> Start:
     step, drawn = 0, Counter[str]()
     for (last, mix), following in zip(earlier, mixes[1:], strict=True):
         if mix != following:
-            names, weights = zip(*mix.weights, strict=True)
-            cycle, counts = _cycle(weights)
-            rounds, rest = divmod((last - step) * mix.prompts_per_step, len(cycle))
-            drawn.update({name: rounds * count for name, count in zip(names, counts, strict=True)})
-            drawn.update(names[environment] for environment, _ in cycle[:rest])
+            drawn.update(dict(zip(dict(mix.weights), drawn_until(last - step, mix), strict=True)))
             step = last
     return Start(
         step=step,
         drawn=tuple(drawn[name] for name, _ in now.weights),
         orders=tuple(orders.index(name) for name, _ in now.weights),
     )
+
+
+def drawn_until(step: int, mix: Mix, start: Start = BEGINNING) -> list[int]:
+    """Returns how many slots each environment has had by the end of a step."""
+    cycle, counts = _cycle(tuple(weight for _, weight in mix.weights))
+    rounds, rest = divmod((step - start.step) * mix.prompts_per_step, len(cycle))
+    more, before = Counter(environment for environment, _ in cycle[:rest]), start.drawn or [0] * len(counts)
+    return [before[index] + rounds * count + more[index] for index, count in enumerate(counts)]
 
 
 def place_of(

@@ -38,6 +38,7 @@ EXPERIMENT_FIELDS = (
     "evaluateOnly",
     "training.promptsPerStep",
     "training.skipSolvedAfter",
+    "training.stragglers",
     "training.learningRate",
     "training.warmupSteps",
     "training.schedule",
@@ -282,6 +283,15 @@ class RunSpec(ClusterFields):
             if self.training.max_staleness and "max_staleness" in self.training.model_fields_set:
                 raise ValueError("spec.training.maxStaleness: must be 0 with spec.weightSync.sleep")
             self.training.max_staleness = 0
+        return self
+
+    @model_validator(mode="after")
+    def _stragglers_can_run_on(self) -> Self:
+        replaces = self.training.stragglers == "replace"
+        if self.training.spare_prompts is not None and not replaces:
+            raise ValueError("spec.training.sparePrompts: needs spec.training.stragglers: replace")
+        if replaces and self.weight_sync.sleep:
+            raise ValueError("spec.training.stragglers: must be wait with spec.weightSync.sleep")
         return self
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """Defines the sections of the spec for the loss, the trainer and the evaluation."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -82,6 +83,12 @@ class Training(Section):
     """A gradient with a larger norm is scaled down to this one."""
     max_staleness: int = Field(1, ge=0, le=16)
     """A sample's weights may be this many steps old. 0 is on-policy, and 1 samples while the trainer works."""
+    stragglers: Literal["wait", "replace"] = "wait"
+    """With `wait`, a step waits for the slowest of its own groups. With `replace`, it takes the first groups that
+    finish. A late group joins a later step if `maxStaleness` allows, and otherwise its row is drawn again."""
+    spare_prompts: int | None = Field(None, ge=0, le=4096)
+    """With `stragglers: replace`, at least this many more prompts are in flight than the next step needs. If unset,
+    it is a quarter of `promptsPerStep`."""
     gpus: int | None = Field(None, ge=0, le=16)
     """The number of the trainer's GPUs on each node. With 0, it trains on the CPU. If unset, it is 1, or 0 under
     `grpo run` on a machine without a GPU."""
@@ -95,6 +102,13 @@ class Training(Section):
     or 1024 on a CPU."""
     gradient_checkpointing: bool = False
     """If true, each layer is computed again in the backward pass instead of keeping its activations."""
+
+    @property
+    def spares(self) -> int | None:
+        """The number of spare prompts, or None if a step waits for its own groups."""
+        if self.stragglers == "wait":
+            return None
+        return math.ceil(self.prompts_per_step / 4) if self.spare_prompts is None else self.spare_prompts
 
     def tokens_at_once(self, on_gpu: bool) -> int:
         return self.micro_batch_tokens or (8192 if on_gpu else 1024)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import logging
+import math
 import statistics
 import time
 from collections import deque
@@ -18,7 +19,7 @@ from grpo.clients.scorer import ScorerClient
 from grpo.models.pretrained import locate_model
 from grpo.models.trained.kinds import origin_of
 from grpo.outputs import failures
-from grpo.outputs.checkpoint import ORIGIN, SOLVED, Origin
+from grpo.outputs.checkpoint import ORIGIN, PLACES, SOLVED, Origin
 from grpo.outputs.folder import EVAL, FAILED_GROUPS, Outputs
 from grpo.outputs.journal import Journal
 from grpo.outputs.metrics import batch_metrics
@@ -30,6 +31,7 @@ from grpo.plumbing.waiting import Deadline, Stopped, check_stop, in_thread, pati
 from grpo.trainer.checks.probe import Probe
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import join_ranks
+from grpo.trainer.places import Places
 from grpo.trainer.reporting import gauges
 from grpo.trainer.reporting.alarms import Alarms
 from grpo.trainer.reporting.trackers import Trackers
@@ -63,6 +65,10 @@ class Trainer:
         record = resumed.continued(spec, inputs, state.step) if resumed else Record(spec=spec, inputs=inputs)
         changed = bool(resumed and len(record.changes) > len(resumed.changes))
 
+        self._places = None
+        if spec.training.stragglers == "replace":
+            self._places = Places.read(outputs.checkpoint(state.step), state.step, spec, record.start)
+
         # The attempt starts before the model loads, so that work begun by an earlier trainer is refused from now on.
         earlier = outputs.read_record()
         self._attempt = record.attempt = rollout.start_attempt(
@@ -71,6 +77,7 @@ class Trainer:
                 after=earlier.attempt if earlier else 0,
                 schedule=Schedule.of(spec, record.start),
                 changed=changed,
+                places=self._places.by_index(spec) if self._places else {},
             )
         )
         outputs.take_over(record)
@@ -104,7 +111,7 @@ class Trainer:
             step=self._step, total=spec.training.steps, eval_before=outputs.eval_reward(0)
         )
         self._recent_seconds: deque[float] = deque(maxlen=PACE_STEPS)
-        self._saved_at = self._step_ended_at = time.monotonic()
+        self._saved_at = self._step_ended_at = self._tail_began_at = time.monotonic()
 
     @property
     def _version(self) -> Version:
@@ -166,14 +173,16 @@ class Trainer:
         with idleness.waiting():
             batch = self._collect("train", self._step + 1)
         collected_at = time.monotonic()
+        places = self._places and self._places.after(batch.groups)
         if self._scorer:
             self._scorer.add_missing_references(batch.groups)
         self._replicas.release_gpu_memory()
         learned = self._rank_group.learn(batch.groups, self._step + 1)
         self._skipped_steps = self._skipped_steps + 1 if learned["skipped_updates"] else 0
-        self._step += 1
+        self._step, self._places = self._step + 1, places
         timings = {
             "wait_seconds": collected_at - asked_at,
+            "straggler_seconds": max(collected_at - self._tail_began_at, 0.0),
             "train_seconds": time.monotonic() - collected_at,
             "sync_seconds": 0.0,
         }
@@ -250,8 +259,10 @@ class Trainer:
         deadline = Deadline(
             f"env workers to hand in another {kind} group of step {step}", patience(self._spec)
         )
-        missing = None
+        missing, self._tail_began_at = None, math.inf
         while (batch := self._rollout.batch(self._attempt, kind, step)).missing:
+            if batch.missing <= self._spec.training.prompts_per_step / 4:
+                self._tail_began_at = min(self._tail_began_at, time.monotonic())
             if batch.missing != missing:
                 deadline.reset()
             missing = batch.missing
@@ -267,6 +278,8 @@ class Trainer:
             texts = {ORIGIN: self._origin(self._step).model_dump_json()}
             if self._spec.training.skip_solved_after:
                 texts[SOLVED] = self._solved.model_dump_json()
+            if self._places:
+                texts[PLACES] = self._places.model_dump_json()
             self._checkpoints.start(self._step, self._journal.flush(), then, texts)
             self._saved_step, self._saved_at = self._step, time.monotonic()
 

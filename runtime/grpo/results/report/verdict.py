@@ -12,7 +12,16 @@ def bottleneck(results: Results) -> str:
     share = f"{phases[phase] / (sum(phases.values()) or 1):.0%} of a step"
     on_gpu = results.steps[-1]["gpu_memory_bytes"] is not None
     if phase == "wait":
-        if not spec.training.max_staleness:
+        waits, tails = (
+            sum(each.get(f"{name}_seconds", 0) for each in results.steady) for name in ("wait", "straggler")
+        )
+        if tails > waits / 2 and not spec.weight_sync.sleep:
+            remedy = "Most of that is for a batch's last few groups. " + (
+                "Set training.stragglers to replace."
+                if spec.training.stragglers == "wait"
+                else "Raise training.maxStaleness or training.sparePrompts; or, if a reward blocks, env.processes."
+            )
+        elif not spec.training.max_staleness:
             remedy = "Set training.maxStaleness to 1, so that the next batch is sampled during the update."
         elif on_gpu and not spec.inference.gpus:
             remedy = "Give vLLM a GPU of its own with inference.gpus: 1, or lower sampling.maxTokens."

@@ -212,6 +212,17 @@ def _content_rules() -> Iterator[Rule]:
         "must be 0 with weightSync.sleep",
         "training.maxStaleness",
     )
+    waits = f"{_value('training.stragglers')} == 'wait'"
+    yield _rule(
+        f"!{_value('weightSync.sleep')} || {waits}",
+        "must be wait with weightSync.sleep",
+        "training.stragglers",
+    )
+    yield _rule(
+        f"!{_has('training.sparePrompts')} || !({waits})",
+        "needs training.stragglers: replace",
+        "training.sparePrompts",
+    )
 
 
 def _layout_rules() -> Iterator[Rule]:

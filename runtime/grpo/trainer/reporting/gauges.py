@@ -34,6 +34,7 @@ _BY_METRIC = {
     "clipped_fraction": ("clipped_ratio", "The share of its tokens that were clipped"),
     "truncated_fraction": ("truncated_ratio", "The share of its samples that hit maxTokens"),
     "no_spread_fraction": ("no_spread_ratio", "The share of its groups with equal rewards"),
+    "length_bias": ("length_bias_ratio", "How much longer its samples were than all, late ones included"),
 }
 _LATEST = {key: Gauge(f"grpo_{name}", meaning, registry=OURS) for key, (name, meaning) in _BY_METRIC.items()}
 for _each in _LATEST.values():
@@ -50,6 +51,7 @@ _phases = Counter("grpo_step_seconds", "Time in steps", ["phase"], registry=OURS
 _steps = Counter("grpo_steps", "Steps trained", registry=OURS)
 _tokens = Counter("grpo_trained_tokens", "Completion tokens in trained batches", registry=OURS)
 _skipped = Counter("grpo_skipped_updates", "Updates with a gradient that was not finite", registry=OURS)
+_late = Counter("grpo_late_groups", "Groups that came too late to be trained", registry=OURS)
 _flops = Counter(
     "grpo_trainer_flops", "Arithmetic of the updates, at 6 for each parameter and token", registry=OURS
 )
@@ -61,7 +63,7 @@ _alarms = Gauge("grpo_alarm", "1 while the condition holds", ["type"], registry=
 
 def note_step(metrics: dict[str, Any], ranks: int, alarms: set[str]) -> None:
     for key, gauge in _LATEST.items():
-        gauge.set(_number(metrics[key]))
+        gauge.set(_number(metrics.get(key)))
     for environment, own in metrics["environments"].items():
         _environment_reward.labels(environment).set(_number(own["reward"]))
         for function, value in own["rewards"].items():
@@ -71,6 +73,7 @@ def note_step(metrics: dict[str, Any], ranks: int, alarms: set[str]) -> None:
     for counter, key in ((_tokens, "completion_tokens"), (_skipped, "skipped_updates"), (_flops, "flops")):
         counter.inc(metrics[key])
     _steps.inc()
+    _late.inc(metrics.get("late_groups", 0))
     for kind in get_args(AlarmType):
         _alarms.labels(kind).set(kind in alarms)
     if torch.cuda.is_initialized():
