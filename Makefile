@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # Installed first, so that every set-up gets the release that the tests pass with.
 TORCH ?= torch==2.13.0
+# The tests compare with a few of verl's functions, and need none of its dependencies.
+VERL := verl==0.9.1
 SEED ?= 0
 
 BIN := .venv/bin
@@ -56,6 +58,7 @@ $(TRAINER): pyproject.toml
 
 $(DEV): $(TRAINER)
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target .venv/verl $(VERL)
 	touch $@
 
 include cluster.mk

@@ -1,5 +1,5 @@
 # Each row is one way in which `versus-trl` trains a workload with `grpo run`. A row may have these fields:
-#   overrides               These change the workload's spec, as `grpo run --set` does.
+#   overrides               These change the workload's spec, as `grpo run --set` does. MODEL stands for the run's model.
 #   options                 These are further options for `grpo run`.
 #   must_reach_token_limit  If this is true, the case fails unless some completion reaches sampling.maxTokens.
 
@@ -34,6 +34,14 @@ nccl:
 # The trainer saves memory with an 8-bit optimizer and gradient checkpointing.
 8bit:
   overrides: [training.optimizer=adamw_8bit, training.gradientCheckpointing=true]
+
+# A teacher of the policy's own size scores every sample, on the same GPU.
+teacher:
+  overrides: [algorithm.teacher.name=MODEL]
+
+# A critic of the policy's own size gives the advantages.
+critic:
+  overrides: [algorithm.advantage=critic]
 
 # Each step trains one group of completions with up to 16,384 tokens each.
 16k:

@@ -120,7 +120,7 @@ def run(args: argparse.Namespace) -> None:
         builders = [GroupBuilder(spec, workload, task, replicas.for_group()) for task in tasks]
         gc.freeze()  # A worker does this too.
         with contextlib.closing(workload.pool):
-            groups = in_parallel(lambda each=each: each.make_group(None, False) for each in builders)
+            groups = in_parallel(lambda each=each: each.make_group(None) for each in builders)
         episodes = list(map(json.loads, log.read_text().splitlines()))
 
     # Only the calls count that were made while every episode was under way.

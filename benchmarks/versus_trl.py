@@ -37,7 +37,8 @@ def overrides_of(case: Case, args: argparse.Namespace) -> list[str]:
         "training.steps": args.steps,
     }
     inputs = [f"{field}={json.dumps(value)}" for field, value in given.items()]
-    return [*inputs, *case.overrides, *([] if case.is_peer else args.set)]
+    own = [each.replace("=MODEL", f"={json.dumps(args.model)}") for each in case.overrides]
+    return [*inputs, *own, *([] if case.is_peer else args.set)]
 
 
 def estimated_gib(spec: RunSpec) -> float | None:

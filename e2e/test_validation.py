@@ -1,7 +1,9 @@
 """What the API server refuses by itself."""
 
+import contextlib
 import itertools
 import json
+import random
 
 import pytest
 import yaml
@@ -77,16 +79,59 @@ def test_the_examples_are_accepted():
 def test_the_server_accepts_the_layouts_that_the_plan_does():
     engines, modes = ("auto", "vllm", "transformers"), [{"mode": mode} for mode in ("auto", "shared", "nccl")]
     modes += [{"sleep": True}, {"restart": True}, {"mode": "checkpoint", "restart": True}]
-    runs, planned = [], set()
+    runs = []
     for number, layout in enumerate(itertools.product((0, 1, 2), (0, 1, 2), (1, 2), (1, 2), engines, modes)):
         trainer, gpus, copies, replicas, engine, mode = layout
         inference = {"gpus": gpus, "dataParallel": copies, "replicas": replicas, "engine": engine}
         runs.append(document(f"n{number}", training={"gpus": trainer}, inference=inference, weightSync=mode))
-        try:
-            plan(parse_run(runs[-1]).spec)
-            planned.add(f"grporun.grpo.dev/n{number}")
-        except SpecError:
-            pass
+    assert_same_verdicts(runs)
+
+
+def test_the_server_accepts_the_algorithms_that_the_models_do():
+    loaded, served = {"name": "a"}, {"name": "a", "url": "http://teacher"}
+    bare = {name: value for name, value in ENVIRONMENT.items() if name != "rewards"}
+    choices = {
+        "environments": [
+            [ENVIRONMENT],
+            [bare],
+            [bare | {"teacher": loaded}],
+            [bare | {"teacher": served, "rewards": [{"builtin": "math", "weight": 0}]}],
+            [bare | {"agent": "a:B"}, ENVIRONMENT | {"name": "b", "teacher": loaded}],
+        ],
+        "algorithm.teacher": [
+            None,
+            None,
+            loaded,
+            served,
+            served | {"revision": "a"},
+            loaded | {"tokenVariable": "A"},
+        ],
+        "algorithm.advantage": [None, None, "rloo", "reinforce_plus_plus", "critic"],
+        "algorithm.critic": [None] * 8 + [{}, {"revision": "a"}],
+        "algorithm.scaleRewards": [None] * 5 + ["none"],
+        "algorithm.loss": [None] * 5 + ["gspo"],
+        "algorithm.refills": [None] * 5 + [1],
+        "sampling.groupSize": [1, 2],
+        "sampling.temperature": [None, 1, 1, 0.5],
+        "scorer.gpus": [None, 1, 1, 2],
+        "evaluation.keepBest": [None] * 3 + [True],
+    }
+    generator, runs = random.Random(0), []
+    for number in range(300):
+        runs.append(document(f"n{number}", training={"gpus": 1}))
+        for path, values in choices.items():
+            if (value := generator.choice(values)) is not None:
+                section, _, name = path.rpartition(".")
+                (runs[-1]["spec"].setdefault(section, {}) if section else runs[-1]["spec"])[name] = value
+    assert_same_verdicts(runs)
+
+
+def assert_same_verdicts(runs):
+    planned = set()
+    for run in runs:
+        with contextlib.suppress(SpecError):
+            plan(parse_run(run).spec)
+            planned.add(f"grporun.grpo.dev/{run['metadata']['name']}")
     everything = json.dumps({"apiVersion": "v1", "kind": "List", "items": runs})
     accepted = kubectl(
         "create", "--dry-run=server", "--filename=-", "--output=name", stdin=everything, check=False

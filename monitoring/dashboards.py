@@ -62,6 +62,9 @@ ONE_RUN = {
         latest("Gradient norm", "grpo_gradient_norm"),
         latest("Entropy", "grpo_entropy"),
         latest("KL", "grpo_kl"),
+        latest("KL from the teacher", "grpo_teacher_kl"),
+        latest("Value loss", "grpo_value_loss"),
+        latest("Explained variance", "grpo_explained_variance_ratio"),
         latest("Completion length", "grpo_completion_length_tokens"),
         Panel(
             "What teaches nothing",

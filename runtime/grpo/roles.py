@@ -95,15 +95,21 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
     rollout = RolloutClient(settings.rollout_url, settings.token)
     heartbeat = Heartbeat(rollout, role, settings.spec.watchdog.silence_seconds, rank)
     heartbeat.start()
-    follow_traffic(with_children=role == Role.INFERENCE)
+    follow_traffic(with_children=role in (Role.INFERENCE, Role.SCORER))
     return _main_of(role)(_with_bundle(settings, role), rollout, heartbeat)
 
 
 def _with_bundle(settings: Settings, role: Role) -> Settings:
     """In a pod, fetches the files that `grpo submit` uploads, and makes relative paths start from them."""
     spec = settings.spec
-    models = (spec.model.name, spec.training.start_from or "", *spec.reward_models)
-    needs_it = role == Role.ENV or any(name.startswith("./") for name in models)
+    models = [
+        spec.model.name,
+        spec.training.start_from,
+        spec.critic and spec.critic.model,
+        *spec.reward_models,
+    ]
+    models += [each.name for each in spec.teachers.values()]
+    needs_it = role == Role.ENV or any(name and name.startswith("./") for name in models)
     if not (spec.bundle and needs_it and Variable.HOST in os.environ):
         return settings
     name, archives = f"files-{spec.bundle.sha256}", Archives(settings.rollout_url, settings.token)

@@ -2,14 +2,16 @@ import harness
 import pytest
 import torch
 
+from grpo.algorithms.advantages import ESTIMATORS
 from grpo.algorithms.episodes import mini_batches
 from grpo.algorithms.losses import LOSSES, clip_range, loss_terms
 from grpo.models.packing import Episode, pack
-from grpo.spec.training import Algorithm
+from grpo.spec.algorithm import Algorithm
 
 
 def test_the_spec_allows_exactly_the_losses_of_the_table():
     assert set(Algorithm.model_json_schema()["properties"]["loss"]["enum"]) == set(LOSSES)
+    assert set(Algorithm.model_json_schema()["properties"]["advantage"]["enum"]) == set(ESTIMATORS)
 
 
 def test_an_unknown_loss_raises():

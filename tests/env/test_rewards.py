@@ -13,10 +13,10 @@ import torch
 from harness import is_alive, jsonl, served, until
 from transformers import AutoModelForSequenceClassification
 
-from grpo.clients.scorer import ScorerClient
+from grpo.clients.scorer import REFERENCE, ScorerClient
 from grpo.env.groups import PersistentFault
 from grpo.models.pretrained import Pretrained
-from grpo.scorer import server
+from grpo.scorer import models, server
 from grpo.spec import SpecError
 
 CHAT = [{"role": "user", "content": "hi"}]
@@ -284,9 +284,11 @@ def test_a_service(maker, monkeypatch, path, fault):
 )
 def test_a_reward_model_and_the_reference_give_what_transformers_does(maker, model, tmp_path, form, text):
     judge, cpu = str(tiny_model.save_classifier(tmp_path / "judge")), (torch.device("cpu"), torch.float32)
-    classifiers = {judge: server.Classifier(Pretrained(judge, None), *cpu)}
+    classifiers = {judge: models.Classifier(Pretrained(judge, None), *cpu)}
     url = served(
-        server.create_app(server.Reference(Pretrained(str(model), None), *cpu, 16), classifiers, "secret")
+        server.create_app(
+            {REFERENCE: models.LanguageModel(Pretrained(str(model), None), *cpu, 16)}, classifiers, "secret"
+        )
     )
     client = ScorerClient(
         "secret", SimpleNamespace(roster=SimpleNamespace(scorer=url), call_while_alive=lambda _, call: call())

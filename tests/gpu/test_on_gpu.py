@@ -14,11 +14,14 @@ import tiny_model
 import torch
 import yaml
 from agent_programs import BRANCHING
-from harness import ROOT, all_end, document, is_alive, merged, until
+from harness import ROOT, all_end, document, group, is_alive, merged, until
 from scripted_model import END, OTHER_END
 
+from grpo.algorithms.episodes import episode_of
 from grpo.models.packing import Episode, pack
+from grpo.models.pretrained import Pretrained
 from grpo.plumbing.settings import LOOPBACK, free_port
+from grpo.scorer import served
 from grpo.spec import parse_run
 from grpo.spec.plan import plan
 
@@ -145,6 +148,9 @@ def start_on_gpu(start, tmp_path, monkeypatch):
             id="kl-8bit",
         ),
         pytest.param("llama", True, {"inference": {"engine": "transformers"}}, id="transformers"),
+        pytest.param(
+            "llama", True, {"algorithm": {"advantage": "critic", "entropyCoef": 0.001}}, id="critic"
+        ),
         pytest.param("wrapped", False, {}, id="wrapped"),
         pytest.param("qwen3_moe", False, {}, id="experts"),
         pytest.param("qwen3_moe", False, LORA | ADAPTED_EXPERTS, id="adapted-experts"),
@@ -320,3 +326,27 @@ def test_vllm_samples_reasoning_and_a_call_and_one_end_token_stands_between_turn
     assert sample["completion"] == f"<think>It may be 7.</think>{call}6It is 6."
     # The turns have four tokens and two, and the reply between them has two.
     assert sample["rewards"] == {"math": 1, "length": -0.08}
+
+
+def test_a_run_learns_from_a_teacher(start_on_gpu, tmp_path):
+    teacher = {"name": str(tiny_model.save_fond_of(tmp_path / "teacher", "7"))}
+    run = start_on_gpu("llama", False, {"algorithm": {"teacher": teacher}}, "run").succeeds()
+    gaps = [row["teacher_kl"] for row in run.rows("metrics")]
+    assert gaps[-1] < gaps[0] / 2
+
+
+def test_a_teacher_in_vllm_gives_the_logprobs_of_transformers(tmp_path):
+    folder = tiny_model.save(tmp_path, **SHAPE)
+    child, teacher = served.start(Pretrained(str(folder), None), 1, "bfloat16", 512, 0.05, "secret")
+    own = group(lengths=[510, 9])
+    own.samples[1].observed, own.samples[1].logprobs = [(2, 4)], None
+    try:
+        teacher.require_fit(tiny_model.make_tokenizer(), 512)
+        # The second call finds the prompts in vLLM's cache.
+        answers = [teacher.logprobs(own.prompt_ids, own.samples) for _ in range(2)]
+    finally:
+        child.end()
+    episodes = [episode_of(own.prompt_ids, each) for each in own.samples]
+    expected = plain.logprobs(tiny_model.make_model(**SHAPE), episodes).tolist()
+    for first, second in answers:
+        assert first + second == pytest.approx(expected, abs=0.05)

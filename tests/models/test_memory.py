@@ -3,6 +3,7 @@ import pytest
 import tiny_model
 from transformers import Qwen2Config
 
+from grpo.models.sizing.companions import Companions
 from grpo.models.sizing.footprint import Footprint
 from grpo.models.sizing.memory import GIB, TRANSFER_BYTES, Estimator, cache_bytes, trainer_parts
 from grpo.models.sizing.shape import Shape
@@ -178,3 +179,17 @@ def test_a_checkpoint_has_the_size_of_what_is_trained():
     assert copy_and_disk() == (12 * LLAMA_8B.parameters,) * 2
     assert copy_and_disk(optimizer="adamw_8bit") == (6 * LLAMA_8B.parameters,) * 2
     assert copy_and_disk(lora={}) == (12 * LLAMA_8B.adapter_parameters(16),) * 2
+
+
+def test_a_critic_has_a_state_and_a_checkpoint_of_its_own_but_shares_the_room_for_activations():
+    spec, small = w1(algorithm={"advantage": "critic"}), Companions(critic=QWEN_1_5B)
+    alone, both = trainer_parts(LLAMA_8B, w1(), 1024), trainer_parts(LLAMA_8B, spec, 1024, small)
+    more = {name: (size - alone.get(name, 0)) / QWEN_1_5B.parameters for name, size in both.items()}
+    assert more == {"state": 12, "gradients": 4, "cast weights": 2, "activations": 0}
+    assert Footprint(LLAMA_8B, spec).outputs()["checkpoints"] == 3 * 24 * LLAMA_8B.parameters
+
+
+def test_a_teacher_is_spread_over_the_scorers_gpus():
+    estimator = Estimator(QWEN_1_5B, 8192, 60 * GIB, Companions(teachers=(QWEN_32B,)))
+    fits = [estimator.fits(w1(algorithm={"teacher": {"name": "a"}}, scorer={"gpus": n})) for n in (0, 1, 2)]
+    assert fits == [False, False, True]

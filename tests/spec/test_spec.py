@@ -38,6 +38,8 @@ def test_every_example_is_valid(file, model, tmp_path):
     (tmp_path / "row.jsonl").write_text(
         '{"question": "1 + 1?", "answer": "#### 2", "prompt": "1 + 1?", "reward_model": {"ground_truth": 2}}'
     )
+    for teacher in spec.teachers.values():
+        teacher.name = str(model)
     for environment in spec.environments:
         for dataset in filter(None, (environment.dataset, environment.eval_dataset)):
             if dataset.path and dataset.path not in spec.files and not (file.parent / dataset.path).exists():
@@ -189,3 +191,47 @@ def test_the_scorer_starts_only_where_a_frozen_model_needs_it():
 def test_what_cannot_run_is_refused(changes, field):
     with pytest.raises(SpecError, match=f"^spec.{field}"):
         plan(harness.spec(**changes))
+
+
+TEACHER = {"name": "some/teacher"}
+SERVED = TEACHER | {"url": "http://teacher:8000"}
+ALONE, UNREWARDED = {"sampling": {"groupSize": 1}}, {"environment": {"rewards": None}}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "changes", "field"),
+    [
+        ({}, UNREWARDED, "environments[0]: rewards is required"),
+        ({"critic": {}}, {}, "algorithm.critic"),
+        ({"advantage": "critic", "critic": {"revision": "a"}}, {}, "algorithm.critic: revision"),
+        ({"teacher": SERVED | {"revision": "a"}}, {}, "algorithm.teacher: revision"),
+        ({"teacher": TEACHER | {"tokenVariable": "A"}}, {}, "algorithm.teacher: tokenVariable"),
+        ({"advantage": "rloo", "scaleRewards": "batch"}, {}, "algorithm.scaleRewards"),
+        ({"advantage": "critic", "teacher": TEACHER}, UNREWARDED, "algorithm.advantage"),
+        ({"advantage": "critic", "loss": "gspo"}, {}, "algorithm.loss"),
+        ({"teacher": TEACHER, "loss": "gspo"}, {}, "algorithm.loss"),
+        ({"teacher": TEACHER, "refills": 1}, {}, "algorithm.refills"),
+        ({"advantage": "critic", "refills": 1}, ALONE, "algorithm.refills"),
+        ({}, ALONE, "sampling.groupSize"),
+        ({"advantage": "rloo"}, ALONE, "sampling.groupSize"),
+        ({"teacher": TEACHER}, ALONE, "sampling.groupSize"),
+        ({"teacher": SERVED}, {"sampling": {"temperature": 0.7}}, "sampling.temperature"),
+        ({"teacher": SERVED}, {"scorer": {"gpus": 2}}, "scorer.gpus"),
+        ({}, {"scorer": {"gpus": 2}}, "scorer.gpus"),
+        ({"teacher": TEACHER}, UNREWARDED | {"evaluation": {"keepBest": True}}, "evaluation.keepBest"),
+    ],
+)
+def test_settings_that_contradict_each_other_are_refused_by_name(algorithm, changes, field):
+    with pytest.raises(SpecError) as refusal:
+        harness.spec(algorithm=algorithm, **changes)
+    assert str(refusal.value).startswith(f"spec.{field}")
+
+
+def test_a_teacher_brings_the_scorer_only_to_a_run_that_trains():
+    def scorers(**changes):
+        layout = plan(harness.spec(algorithm={"teacher": TEACHER}, **changes))
+        return [(pod.name, pod.gpus) for pod in layout.pods if Role.SCORER in pod.roles]
+
+    assert scorers(training={"gpus": 1}) == [("trainer", 1)]
+    assert scorers(training={"gpus": 1}, scorer={"gpus": 4}) == [("scorer", 4)]
+    assert scorers(evaluateOnly={}) == scorers(checkSync={}) == []

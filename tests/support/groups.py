@@ -33,9 +33,7 @@ class Maker:
             return [self._completion(each, request.max_tokens) for each in said]
 
         task = Task(attempt=1, kind=kind, step=6, slot=0, tries=0)
-        return GroupBuilder(self.spec, self.workload, task, generate).make_group(
-            scorer, bool(self.spec.algorithm.kl_coef)
-        )
+        return GroupBuilder(self.spec, self.workload, task, generate).make_group(scorer)
 
     def rewards(self, *turns):
         return [sample.reward for sample in self.make(*turns).samples]

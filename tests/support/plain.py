@@ -1,12 +1,13 @@
 """Computes what the trainer computes in the plain way: one sample at a time, through transformers' own forward."""
 
 import random
+from pathlib import Path
 
 import torch
 
 from grpo.models.packing import Episode
 from grpo.models.policy import Policy
-from grpo.models.pretrained import Pretrained
+from grpo.models.pretrained import Pretrained, locate_critic
 from grpo.models.ranks import Ranks
 from grpo.spec.plan import plan
 from grpo.trainer.learning.learner import Learner
@@ -19,7 +20,12 @@ def policy(model):
 
 
 def learner(model, spec):
-    return Learner(spec, plan(spec), Pretrained(str(model), None), Ranks(CPU))
+    source = Pretrained(str(model), None)
+    return Learner(spec, plan(spec), source, Ranks(CPU), critic=critic_of(spec, source))
+
+
+def critic_of(spec, policy):
+    return spec.critic and (locate_critic(spec, Path(), {}) if spec.critic.model else policy)
 
 
 def logprobs(model, episodes):

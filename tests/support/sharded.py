@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import harness
+import plain
 import psutil
 import torch
 from safetensors.torch import load_file
@@ -38,6 +39,7 @@ class Job:
     training: dict = field(default_factory=dict)
     kl: float = 0
     dtype: str = "float32"
+    algorithm: dict = field(default_factory=dict)
 
     @property
     def checkpoint(self):
@@ -64,7 +66,7 @@ class Job:
             },
             inference={"gpus": gpus},
             # With a correction, rounding could decide whether a token is clipped.
-            algorithm={"importanceCorrection": "none", "klCoef": self.kl},
+            algorithm={"importanceCorrection": "none", "klCoef": self.kl, **self.algorithm},
         )
         spec.model.dtype = self.dtype
         joined, source, outputs = (
@@ -81,7 +83,7 @@ class Job:
             for pipe in pipes:
                 pipe.send(None)
             return result
-        group = joined.load(spec, plan(spec), source)
+        group = joined.load(spec, plan(spec), source, critic=plain.critic_of(spec, source))
         if self.origin:
             group.call(Learner.restore, self.origin, weights_only=False)
         result["at_start"] = state_of(group.learner)
@@ -104,9 +106,8 @@ class Job:
 
 
 def figures(metrics):
-    return [
-        step[name] or 0 for step in metrics for name in ("loss", "grad_norm", "kl", "logprob_diff", "flops")
-    ]
+    names = ("loss", "grad_norm", "kl", "logprob_diff", "flops", "value_loss", "value_grad_norm", "value")
+    return [step.get(name) or 0 for step in metrics for name in names]
 
 
 def state_of(learner):

@@ -1,23 +1,26 @@
-"""Stands in for a user's own `vllm serve`, with the routes that `grpo check-sync --server` calls."""
+"""Stands in for a user's own `vllm serve`, with the routes that `grpo check-sync --server` and a scorer call."""
 
 import hashlib
 from pathlib import Path
 
 import torch
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI, HTTPException, Request
 from harness import served
 from peft import PeftModel
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
 class Stock:
-    def __init__(self, folder, withheld=None, dev_mode=True):
+    def __init__(self, folder, withheld=None, dev_mode=True, context=64, key=None):
         """The server ignores new values of the tensor that `withheld` names."""
         self.model = AutoModelForCausalLM.from_pretrained(folder)
         self.adapters, self.reloads, self.paused = {}, [], False
         self._folder, self._withheld = str(folder), withheld
-        app = FastAPI()
+        self._context, self._key, self.refusals = context, key, []
+        self.logprobs = lambda logits: logits.log_softmax(-1)
+        app = FastAPI(dependencies=[Depends(self._admit)])
+        app.post("/detokenize")(self.detokenize)
         app.get("/v1/models")(self.models)
         app.post("/v1/completions")(self.complete)
         app.post("/v1/load_lora_adapter")(self.load_adapter)
@@ -31,8 +34,24 @@ class Stock:
             app.post("/collective_rpc")(self.reload)
         self.url = served(app)
 
+    def _admit(self, request: Request):
+        if self._key and request.headers.get("authorization") != f"Bearer {self._key}":
+            raise HTTPException(401)
+        if self.refusals:
+            raise HTTPException(self.refusals.pop())
+
+    def detokenize(self, body: dict):
+        return {"prompt": AutoTokenizer.from_pretrained(self._folder).decode(body["tokens"])}
+
+    def _scored(self, ids):
+        rows = self.logprobs(self.model(torch.tensor([ids])).logits[0])
+        return [
+            None,
+            *({each: {"logprob": row[each].item()}} for row, each in zip(rows, ids[1:], strict=False)),
+        ]
+
     def models(self):
-        return {"data": [{"id": "theirs", "root": self._folder, "max_model_len": 64}]}
+        return {"data": [{"id": "theirs", "root": self._folder, "max_model_len": self._context}]}
 
     def checksums(self):
         return {
@@ -58,6 +77,11 @@ class Stock:
 
     @torch.no_grad()
     def complete(self, body: dict):
+        if "prompt_logprobs" in body:
+            prompts = enumerate(body["prompt"])
+            return {
+                "choices": [{"index": index, "prompt_logprobs": self._scored(ids)} for index, ids in prompts]
+            }
         model = self.model if body["model"] == "theirs" else self.adapters[body["model"]]
         ids, chosen = torch.tensor([body["prompt"]] * body["n"]), []
         for _ in range(body["max_tokens"]):

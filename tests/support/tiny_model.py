@@ -91,8 +91,19 @@ def save_wrapped(folder, tied=False, fp8=False, **changes):
     return folder
 
 
-def save_classifier(folder):
-    config = make_model(num_labels=1).config
+def save_fond_of(folder, character):
+    """A teacher that nearly always writes one character."""
+    model, tokenizer = make_model(tie_word_embeddings=False), make_tokenizer()
+    with torch.no_grad():
+        model.get_input_embeddings().weight[:, 0] = 1
+        model.lm_head.weight[tokenizer.get_vocab()[character], 0] = 0.9
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_classifier(folder, **changes):
+    config = make_model(**{"num_labels": 1} | changes).config
     AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
     make_tokenizer().save_pretrained(folder)
     return folder

@@ -8,7 +8,7 @@ from harness import group
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo.algorithms.advantages import advantages
+from grpo.algorithms.advantages import ESTIMATORS, advantages
 from grpo.algorithms.episodes import mini_batches
 from grpo.algorithms.losses import loss_terms
 from grpo.clients.replica import Generation
@@ -134,11 +134,15 @@ def test_ranks_get_everything_once_in_equal_shares_and_passes(lengths, ranks):
 
 
 def test_advantages():
-    assert advantages([[0, 1, None]], "group") == [
-        pytest.approx([-0.5 / (0.5**0.5 + 1e-4), 0.5 / (0.5**0.5 + 1e-4), 0])
-    ]
+    def of(groups, estimator="group", scale="group"):
+        return advantages([[(reward, 3) for reward in group] for group in groups], estimator, scale)
+
+    assert of([[0, 1, None]], "rloo") == [[-1, 1, 0]]
+    for estimator in ESTIMATORS:
+        assert of([[0.1 + 0.2, None, 0.3], [None]], estimator) == [[0, 0, 0], [0]]
+    assert of([[0, 1, None]]) == [pytest.approx([-0.5 / (0.5**0.5 + 1e-4), 0.5 / (0.5**0.5 + 1e-4), 0])]
     for scale in ("group", "batch", "none"):
-        assert advantages([[0.1 + 0.2, 0.3], [0.7, 0.7], [1, None]], scale) == [[0, 0]] * 3
+        assert of([[0.1 + 0.2, 0.3], [0.7, 0.7], [1, None]], scale=scale) == [[0, 0]] * 3
 
 
 @pytest.mark.parametrize("schedule", ["constant", "linear", "cosine"])
@@ -291,3 +295,39 @@ def test_a_gradient_that_is_not_finite_changes_nothing_and_is_counted(model):
     result = trained.learn([poisoned], 1)
     assert (result["skipped_updates"], result["grad_norm"], trained.optimizer.updates) == (1, None, 0)
     assert trained.learn([group()], 1) == learner(model).learn([group()], 1)
+
+
+def gradient_of(learner, groups):
+    [batches] = learner.shares(groups)[0].mini_batches
+    learner._backward(learner._packs(batches), 1)
+    return torch.cat([each.grad.flatten() for each in learner.optimizer.masters.values()])
+
+
+def test_a_teacher_adds_its_weighted_gap_to_the_advantages_of_its_own_environment(model):
+    spec = harness.spec(environment={"teacher": {"name": "some/teacher", "weight": 0.5}})
+    taught, expected = ([group(lengths=[2, 3]), group([None, None]), group(lengths=[4, 1])] for _ in range(2))
+    taught[2].environment = "without a teacher"
+    advantage = 0.5 / (0.5**0.5 + 1e-4)
+    for index, base in enumerate([-advantage, advantage, 0, 0]):
+        ours, theirs = (each[index // 2].samples[index % 2] for each in (taught, expected))
+        ours.teacher_logprobs = [-1.0 - 2 * place for place in range(ours.written)]
+        theirs.advantages = [base + 0.5 * (each + 3.75) for each in ours.teacher_logprobs]
+    torch.testing.assert_close(
+        gradient_of(plain.learner(model, spec), taught),
+        gradient_of(plain.learner(model, harness.spec()), expected),
+    )
+
+
+def test_the_entropy_bonus_is_that_of_the_whole_distribution_even_without_an_advantage(model, monkeypatch):
+    monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 200)
+    tied = group([1, 1], lengths=[4, 6])
+    reference, entropies = tiny_model.make_model(), []
+    for own in tied.samples:
+        own.temperature = 0.1
+        logits = reference(torch.tensor([tied.prompt_ids + own.token_ids])).logits[0, 1:-1] / 0.1
+        entropies.append(torch.distributions.Categorical(logits=logits).entropy())
+    (-0.3 * torch.cat(entropies).mean()).backward()
+    ours = gradient_of(plain.learner(model, harness.spec(algorithm={"entropyCoef": 0.3})), [tied])
+    assert (
+        plain.relative_error(ours, torch.cat([each.grad.flatten() for each in reference.parameters()])) < 1e-5
+    )

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import harness
@@ -38,6 +39,9 @@ def done(tmp_path_factory):
         save_tiny(model_type, folder / model_type)
         tiny_model.make_tokenizer().save_pretrained(folder / model_type)
         jobs[model_type] = Job(folder / model_type, folder / f"{model_type}-out", steps=(1,))
+    judge = tiny_model.save_classifier(folder / "judge", num_hidden_layers=1, tie_word_embeddings=False)
+    critic = {"advantage": "critic", "critic": {"model": str(judge), "learningRate": 1e-4}}
+    jobs["critic"] = Job(model, folder / "critic", algorithm=critic)
     jobs["8bit again"] = Job(
         model, folder / "again", (2,), origin=jobs["8bit"].checkpoint, training=EIGHT_BIT
     )
@@ -84,6 +88,14 @@ def test_the_ranks_train_and_export_as_one_does_with_a_reference_of_their_own(do
     torch.testing.assert_close(done.jobs[name].exported(), job.exported(), rtol=0, atol=1e-4)
     configs = [(each.folder / "final_model/config.json").read_text() for each in (job, done.jobs[name])]
     assert configs[0] == configs[1]
+
+
+def test_a_critic_trains_as_on_one_rank_and_resumes_on_one(done):
+    job, metrics = done.jobs["critic"], done.first["critic"]["metrics"]
+    assert_same_steps(metrics, job.alone()[1]["metrics"])
+    resumed = replace(job, folder=job.folder.with_name("resumed critic"), steps=(2,), origin=job.checkpoint)
+    assert_same_steps(metrics[1:], resumed.alone()[1]["metrics"])
+    assert metrics[1]["value_loss"] < metrics[0]["value_loss"]
 
 
 def test_an_adapter_starts_and_trains_as_on_one_rank(done):

@@ -2876,8 +2876,51 @@ spec:
                       maxItems: 16
                       minItems: 1
                       type: array
-                      description: What scores a completion. Required, unless whatever plays the episodes gives
-                        a reward itself.
+                      description: What scores a completion. Required, unless there is a teacher or whatever plays
+                        the episodes gives a reward.
+                    teacher:
+                      properties:
+                        name:
+                          description: A name on the Hugging Face hub, or a folder. With `url`, it is the name that
+                            the server gives the model.
+                          maxLength: 200
+                          minLength: 1
+                          type: string
+                        revision:
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                          description: A branch, tag or commit on the hub. A run stays on the commit that it started
+                            with.
+                        weight:
+                          description: 'Each token''s advantage gains this many times the teacher''s logprob less
+                            the student''s. Default: 1.0.'
+                          exclusiveMinimum: true
+                          maximum: 1000000.0
+                          type: number
+                          minimum: 0
+                        url:
+                          maxLength: 2048
+                          pattern: ^https?://[^\s/?#@]+(/[^\s?#]*)?$
+                          type: string
+                          description: The address of your own vLLM server that has the model. If unset, the scorer
+                            loads it.
+                        tokenVariable:
+                          maxLength: 256
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                          type: string
+                          description: The environment variable that holds the server's API key.
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .revision
+                        message: has no effect with url
+                        rule: '!has(self.revision) || !has(self.url)'
+                      - fieldPath: .tokenVariable
+                        message: has no effect without url
+                        rule: '!has(self.tokenVariable) || has(self.url)'
+                      description: A teacher for this environment, in place of `algorithm.teacher`.
                     systemPrompt:
                       maxLength: 65536
                       type: string
@@ -3124,10 +3167,6 @@ spec:
                   - fieldPath: .dataset
                     message: is required
                     rule: has(self.dataset) || has(self.atropos) || has(self.environmentFactory) || has(self.verifiers)
-                  - fieldPath: .rewards
-                    message: is required
-                    rule: has(self.rewards) || has(self.atropos) || has(self.agent) || has(self.environmentFactory)
-                      || has(self.program) || has(self.verifiers)
                   - message: set at most one of agent, environmentFactory, program, verifiers
                     rule: '(has(self.agent) ? 1 : 0) + (has(self.environmentFactory) ? 1 : 0) + (has(self.program)
                       ? 1 : 0) + (has(self.verifiers) ? 1 : 0) <= 1'
@@ -3170,9 +3209,10 @@ spec:
               sampling:
                 properties:
                   groupSize:
-                    description: 'The number of completions that are sampled for each prompt. Default: 8.'
+                    description: 'The number of completions that are sampled for each prompt. It can be 1 only if
+                      no advantage compares them. Default: 8.'
                     maximum: 256
-                    minimum: 2
+                    minimum: 1
                     type: integer
                   maxTokens:
                     description: 'The longest completion, in tokens. With several turns, the limit covers all of
@@ -3216,6 +3256,18 @@ spec:
                     description: The probability ratio is clipped above at 1 plus this. If unset, it is `clip`,
                       or 4 for `cispo`.
                     minimum: 0
+                  advantage:
+                    description: '`group` compares a reward with its group''s mean, and `rloo` with the mean of
+                      the group''s other rewards. `reinforce_plus_plus` whitens the rewards over the batch, and
+                      its `baseline` form subtracts the group''s mean first. `critic` trains a value model, as PPO
+                      does. Default: "group".'
+                    enum:
+                    - group
+                    - rloo
+                    - reinforce_plus_plus
+                    - reinforce_plus_plus_baseline
+                    - critic
+                    type: string
                   scaleRewards:
                     description: 'Advantages are divided by the standard deviation of the rewards in the `group`,
                       in the whole `batch`, or by nothing. Default: "group".'
@@ -3275,6 +3327,104 @@ spec:
                     description: 'If true, the trainer sends each token of a mixture of experts through the experts
                       that the sampler chose. Default: true.'
                     type: boolean
+                  entropyCoef:
+                    description: 'The weight of a bonus for the entropy of the policy''s distribution at each token.
+                      Default: 0.0.'
+                    minimum: 0
+                    type: number
+                  teacher:
+                    properties:
+                      name:
+                        description: A name on the Hugging Face hub, or a folder. With `url`, it is the name that
+                          the server gives the model.
+                        maxLength: 200
+                        minLength: 1
+                        type: string
+                      revision:
+                        maxLength: 64
+                        minLength: 1
+                        type: string
+                        description: A branch, tag or commit on the hub. A run stays on the commit that it started
+                          with.
+                      weight:
+                        description: 'Each token''s advantage gains this many times the teacher''s logprob less
+                          the student''s. Default: 1.0.'
+                        exclusiveMinimum: true
+                        maximum: 1000000.0
+                        type: number
+                        minimum: 0
+                      url:
+                        maxLength: 2048
+                        pattern: ^https?://[^\s/?#@]+(/[^\s?#]*)?$
+                        type: string
+                        description: The address of your own vLLM server that has the model. If unset, the scorer
+                          loads it.
+                      tokenVariable:
+                        maxLength: 256
+                        pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                        type: string
+                        description: The environment variable that holds the server's API key.
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .revision
+                      message: has no effect with url
+                      rule: '!has(self.revision) || !has(self.url)'
+                    - fieldPath: .tokenVariable
+                      message: has no effect without url
+                      rule: '!has(self.tokenVariable) || has(self.url)'
+                    description: A frozen model with the same vocabulary, which the policy learns from on its own
+                      samples. Rewards are then optional.
+                  critic:
+                    properties:
+                      model:
+                        maxLength: 200
+                        minLength: 1
+                        type: string
+                        description: The critic starts from this reward model or language model, by hub name or
+                          folder. If unset, it starts from the run's `model`.
+                      revision:
+                        maxLength: 64
+                        minLength: 1
+                        type: string
+                        description: A branch, tag or commit of that model.
+                      learningRate:
+                        exclusiveMinimum: true
+                        maximum: 1
+                        type: number
+                        description: The critic's peak learning rate. If unset, it is ten times `training.learningRate`.
+                        minimum: 0
+                      warmupSteps:
+                        description: 'Only the critic learns in its first this many steps, while the policy stays
+                          as it is. Default: 0.'
+                        minimum: 0
+                        type: integer
+                      clip:
+                        description: 'An update gains nothing from moving a value further than this from what it
+                          was before the step. Default: 0.5.'
+                        exclusiveMinimum: true
+                        type: number
+                        minimum: 0
+                      gamma:
+                        description: 'A reward counts this many times less for each token that comes before it.
+                          Default: 1.0.'
+                        exclusiveMinimum: true
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                      gaeLambda:
+                        description: 'GAE''s lambda. With 1, a token''s advantage is the reward less its value.
+                          Lower values trust the critic more. Default: 1.0.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .revision
+                      message: has no effect without model
+                      rule: '!has(self.revision) || has(self.model)'
+                    description: 'The settings of the value model, with `advantage: critic`.'
                 type: object
                 description: These settings define the loss and the advantages.
               training:
@@ -3535,15 +3685,15 @@ spec:
               scorer:
                 properties:
                   gpus:
-                    description: 'With 1, the frozen models get a GPU of their own. With 0, they share the trainer''s
-                      device, and a trainer of several ranks shards the KL term''s reference over them. Default:
-                      0.'
-                    maximum: 1
+                    description: 'With 1, the frozen models get a GPU of their own. With more, vLLM spreads each
+                      teacher over them. With 0, they share the trainer''s device, and a trainer of several ranks
+                      shards the KL term''s reference over them. Default: 0.'
+                    maximum: 16
                     minimum: 0
                     type: integer
                 type: object
-                description: The scorer serves reward models and the KL term's reference. It starts only if the
-                  run has either.
+                description: The scorer serves reward models, teachers and the KL term's reference. It starts only
+                  if the run has any.
               weightSync:
                 properties:
                   mode:
@@ -3738,6 +3888,66 @@ spec:
               message: 'needs training.stragglers: replace'
               rule: '!(has(self.training) && has(self.training.sparePrompts)) || !(((has(self.training) && has(self.training.stragglers))
                 ? self.training.stragglers : ''wait'') == ''wait'')'
+            - fieldPath: .environments
+              message: rewards is required
+              rule: '!(!(has(self.algorithm) && has(self.algorithm.teacher)) && self.environments.exists(e, !(has(e.rewards)
+                || has(e.teacher) || has(e.agent) || has(e.environmentFactory) || has(e.program) || has(e.verifiers)
+                || has(e.atropos))))'
+            - fieldPath: .algorithm.critic
+              message: 'needs algorithm.advantage: critic'
+              rule: '!((has(self.algorithm) && has(self.algorithm.critic)) && ((has(self.algorithm) && has(self.algorithm.advantage))
+                ? self.algorithm.advantage : ''group'') != ''critic'')'
+            - fieldPath: .algorithm.scaleRewards
+              message: 'has an effect only with algorithm.advantage: group'
+              rule: '!(((has(self.algorithm) && has(self.algorithm.scaleRewards)) ? self.algorithm.scaleRewards
+                : ''group'') != ''group'' && ((has(self.algorithm) && has(self.algorithm.advantage)) ? self.algorithm.advantage
+                : ''group'') != ''group'')'
+            - fieldPath: .algorithm.advantage
+              message: has no effect without rewards
+              rule: '!(((has(self.algorithm) && has(self.algorithm.advantage)) ? self.algorithm.advantage : ''group'')
+                != ''group'' && !self.environments.exists(e, has(e.agent) || has(e.environmentFactory) || has(e.program)
+                || has(e.verifiers) || has(e.atropos) || (has(e.rewards) && e.rewards.exists(r, !has(r.weight) ||
+                r.weight != 0.0))))'
+            - fieldPath: .algorithm.loss
+              message: cannot be gspo with a teacher or a critic
+              rule: '!(((has(self.algorithm) && has(self.algorithm.loss)) ? self.algorithm.loss : ''dapo'') == ''gspo''
+                && (((has(self.algorithm) && has(self.algorithm.advantage)) ? self.algorithm.advantage : ''group'')
+                == ''critic'' || self.environments.exists(e, has(e.teacher) ? true : ((has(self.algorithm) && has(self.algorithm.teacher))
+                && true))))'
+            - fieldPath: .algorithm.refills
+              message: must be 0 with a teacher
+              rule: '!(((has(self.algorithm) && has(self.algorithm.refills)) ? self.algorithm.refills : 0) > 0 &&
+                self.environments.exists(e, has(e.teacher) ? true : ((has(self.algorithm) && has(self.algorithm.teacher))
+                && true)))'
+            - fieldPath: .algorithm.refills
+              message: needs a sampling.groupSize of at least 2
+              rule: '!(((has(self.algorithm) && has(self.algorithm.refills)) ? self.algorithm.refills : 0) > 0 &&
+                ((has(self.sampling) && has(self.sampling.groupSize)) ? self.sampling.groupSize : 8) == 1)'
+            - fieldPath: .sampling.groupSize
+              message: must be at least 2 for an advantage that compares a group's rewards
+              rule: '!(((has(self.sampling) && has(self.sampling.groupSize)) ? self.sampling.groupSize : 8) == 1
+                && !(((has(self.algorithm) && has(self.algorithm.advantage)) ? self.algorithm.advantage : ''group'')
+                in [''critic'', ''reinforce_plus_plus'']) && (self.environments.exists(e, has(e.agent) || has(e.environmentFactory)
+                || has(e.program) || has(e.verifiers) || has(e.atropos) || (has(e.rewards) && e.rewards.exists(r,
+                !has(r.weight) || r.weight != 0.0))) || !self.environments.exists(e, has(e.teacher) ? true : ((has(self.algorithm)
+                && has(self.algorithm.teacher)) && true))))'
+            - fieldPath: .sampling.temperature
+              message: must be 1 with a teacher that vLLM serves
+              rule: '!(((has(self.sampling) && has(self.sampling.temperature)) ? self.sampling.temperature : 1.0)
+                != 1.0 && (((has(self.scorer) && has(self.scorer.gpus)) ? self.scorer.gpus : 0) > 1 || self.environments.exists(e,
+                has(e.teacher) ? has(e.teacher.url) : ((has(self.algorithm) && has(self.algorithm.teacher)) && has(self.algorithm.teacher.url)))))'
+            - fieldPath: .scorer.gpus
+              message: can be over 1 only with a teacher that has no url
+              rule: '!(((has(self.scorer) && has(self.scorer.gpus)) ? self.scorer.gpus : 0) > 1 && !self.environments.exists(e,
+                has(e.teacher) ? !has(e.teacher.url) : ((has(self.algorithm) && has(self.algorithm.teacher)) &&
+                !has(self.algorithm.teacher.url))))'
+            - fieldPath: .evaluation.keepBest
+              message: needs rewards
+              rule: '!(((has(self.evaluation) && has(self.evaluation.keepBest)) ? self.evaluation.keepBest : false)
+                && self.environments.exists(e, has(e.teacher) ? true : ((has(self.algorithm) && has(self.algorithm.teacher))
+                && true)) && !self.environments.exists(e, has(e.agent) || has(e.environmentFactory) || has(e.program)
+                || has(e.verifiers) || has(e.atropos) || (has(e.rewards) && e.rewards.exists(r, !has(r.weight) ||
+                r.weight != 0.0))))'
             - fieldPath: .inference.gpus
               message: must be at least 1 beside a trainer on several GPUs
               rule: '!((((has(self.inference) && has(self.inference.gpus)) ? self.inference.gpus : 0) == 0 && ((has(self.training)
@@ -3911,6 +4121,12 @@ spec:
               rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
                 || ((has(self.algorithm) && has(self.algorithm.clipHigh)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.clipHigh))
                 && (!(has(self.algorithm) && has(self.algorithm.clipHigh)) || self.algorithm.clipHigh == oldSelf.algorithm.clipHigh))
+            - fieldPath: .algorithm.advantage
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.advantage)) ? self.algorithm.advantage : ''group'')
+                == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.advantage)) ? oldSelf.algorithm.advantage :
+                ''group''))'
             - fieldPath: .algorithm.scaleRewards
               message: cannot change once the run exists, unless you submit it with --accept-changes
               rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
@@ -3968,6 +4184,22 @@ spec:
                 || (((has(self.algorithm) && has(self.algorithm.replayRouting)) ? self.algorithm.replayRouting :
                 true) == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.replayRouting)) ? oldSelf.algorithm.replayRouting
                 : true))'
+            - fieldPath: .algorithm.entropyCoef
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.algorithm) && has(self.algorithm.entropyCoef)) ? self.algorithm.entropyCoef : 0.0)
+                == ((has(oldSelf.algorithm) && has(oldSelf.algorithm.entropyCoef)) ? oldSelf.algorithm.entropyCoef
+                : 0.0))'
+            - fieldPath: .algorithm.teacher
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.algorithm) && has(self.algorithm.teacher)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.teacher))
+                && (!(has(self.algorithm) && has(self.algorithm.teacher)) || self.algorithm.teacher == oldSelf.algorithm.teacher))
+            - fieldPath: .algorithm.critic
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.algorithm) && has(self.algorithm.critic)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.critic))
+                && (!(has(self.algorithm) && has(self.algorithm.critic)) || self.algorithm.critic == oldSelf.algorithm.critic))
             - fieldPath: .training.promptsPerStep
               message: cannot change once the run exists, unless you submit it with --accept-changes
               rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))

@@ -45,7 +45,8 @@ def has_own_cache(spec: RunSpec, pod: Pod) -> bool:
 def outputs_size(spec: RunSpec) -> str:
     """Guesses from the model's name a size for the checkpoints, and for the final and downloaded models."""
     best = spec.evaluation.keep_best
-    return _size(spec, _CHECKPOINT_BYTES * (spec.checkpoint.keep + 1 + best) + (2 + best) * _MODEL_BYTES)
+    checkpoints = (spec.checkpoint.keep + 1 + best) * (2 if spec.critic else 1)
+    return _size(spec, _CHECKPOINT_BYTES * checkpoints + (2 + best) * _MODEL_BYTES)
 
 
 def _size(spec: RunSpec, bytes_per_parameter: int) -> str:

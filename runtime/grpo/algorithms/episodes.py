@@ -5,7 +5,7 @@ and micro-batches.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from grpo.algorithms.advantages import advantages
 from grpo.algorithms.losses import Counts, loss_named
@@ -28,10 +28,14 @@ def shares_of(
 ) -> list[Share]:
     """Divide a batch among the ranks."""
 
+    def has_gradient(each: Episode) -> bool:
+        for_all = spec.algorithm.kl_coef or spec.algorithm.entropy_coef
+        return bool(for_all or each.advantage or each.teacher_weight or each.reward is not None)
+
     def divided(episodes: list[Episode]) -> list[list[list[Episode]]]:
-        # Samples without an advantage are skipped, since they have no gradient unless there is a KL term. If that
-        # leaves none, one sample is kept so that `logprob_diff` is still measured.
-        useful = [each for each in episodes if each.weight and (spec.algorithm.kl_coef or each.advantage)]
+        # Samples without a gradient are skipped. If that leaves none, one is kept so that `logprob_diff` is still
+        # measured.
+        useful = [each for each in episodes if each.weight and has_gradient(each)]
         return micro_batches_by_rank(useful or episodes[:1], max_tokens, ranks, packed)
 
     lacking = any(sample.logprobs is None for group in groups for sample in group.sequences)
@@ -54,6 +58,7 @@ def episode_of(
         completion.oldest.step,
         completion.routing,
         completion.prompt_routing if completion.prompt_ids else (first or completion).prompt_routing,
+        teacher_logprobs=completion.teacher_logprobs,
     )
 
 
@@ -61,18 +66,25 @@ def mini_batches(groups: Sequence[Group], spec: RunSpec) -> list[list[Episode]]:
     """Assign the groups to the mini-batches in turn. A masked completion is kept, with a weight of 0."""
     algorithm, count = spec.algorithm, spec.algorithm.mini_batches
     divisor = loss_named(algorithm.loss).divisor
-    by_group = advantages(
-        [[each.reward for each in group.samples] for group in groups], algorithm.scale_rewards
-    )
+    scored = [[(each.reward, each.all_written) for each in group.samples] for group in groups]
+    by_group = advantages(scored, algorithm.advantage, algorithm.scale_rewards)
     parts: list[list[tuple[list[Episode], int]]] = [[] for _ in range(count)]
     for index, group in enumerate(groups):
         number = index if any(each.prompt_ids for each in group.sequences) else None
+        teacher = spec.teacher_of(group.environment)
         for sample, advantage in zip(group.samples, by_group[index], strict=True):
             masked = algorithm.mask_truncated and sample.finish_reason == "length"
             own = (
                 episode_of(group.prompt_ids, each, advantage, group.samples[0]) for each in sample.sequences
             )
-            branches = [each._replace(group=number) for each in own]
+            more: dict[str, Any] = {
+                "group": number,
+                "teacher_weight": teacher.weight if teacher else 0,
+                "reward": sample.reward
+                if algorithm.advantage == "critic" and not sample.advantages
+                else None,
+            }
+            branches = [each._replace(**more) for each in own]
             parts[index % count].append((branches, 0 if masked else sample.all_written))
     all_tokens = sum(tokens for part in parts for _, tokens in part)
 

@@ -1,7 +1,7 @@
 """Computes the losses over the trained tokens of a pack.
 
-Each loss is a row of `LOSSES`, made of a ratio, an objective and a way of averaging. The importance correction
-and the KL term apply to all of them alike.
+Each loss is a row of `LOSSES`, made of a ratio, an objective and a way of averaging. The teacher's term, the importance
+correction, the KL term and the entropy bonus apply to all of them alike.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from grpo.models.packing import Pack
-from grpo.spec.training import Algorithm
+from grpo.spec.algorithm import Algorithm
 
 
 class Counts(NamedTuple):
@@ -110,14 +110,18 @@ class Terms(NamedTuple):
     kl: Tensor
 
 
-def loss_terms(logprobs: Tensor, batch: Pack, algorithm: Algorithm) -> Terms:
+def loss_terms(logprobs: Tensor, batch: Pack, algorithm: Algorithm, entropies: Tensor | None = None) -> Terms:
     loss = loss_named(algorithm.loss)
     before = logprobs.detach() if batch.trainer_logprobs is None else batch.trainer_logprobs
     # Where the sampler gave no logprobs, the trainer's own from before its first update stand in for them.
     sampled = torch.where(batch.sampler_logprobs.isnan(), before, batch.sampler_logprobs)
     log_ratio = logprobs - (sampled if algorithm.importance_correction == "ratio" else before)
     ratio = loss.ratio(log_ratio, batch)
-    gain, clipped = loss.objective(ratio, logprobs, batch.advantages, *clip_range(algorithm))
+    advantages = batch.advantages
+    if batch.teacher:
+        teacher_logprobs, teacher_weights = batch.teacher
+        advantages = advantages + teacher_weights * (teacher_logprobs - sampled)
+    gain, clipped = loss.objective(ratio, logprobs, advantages, *clip_range(algorithm))
     if algorithm.importance_correction not in ("ratio", "none"):
         gain = gain * _importance(before - sampled, batch, algorithm)
 
@@ -126,6 +130,8 @@ def loss_terms(logprobs: Tensor, batch: Pack, algorithm: Algorithm) -> Terms:
         gap = batch.reference_logprobs - logprobs
         kl = (gap.expm1() - gap) * (log_ratio.exp() if algorithm.kl_correction else 1)
         gain = gain - algorithm.kl_coef * kl
+    if entropies is not None:
+        gain = gain + algorithm.entropy_coef * entropies
     return Terms(-(gain * batch.weights).sum(), clipped, kl.detach())
 
 

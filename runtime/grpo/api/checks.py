@@ -105,7 +105,9 @@ def _describe(workload: Workload, environment: LoadedEnvironment, show: int) -> 
     if not (table := environment.train):
         return tell(f"{environment.spec.name}: its groups come from Atropos")
     rewards = ", ".join(filter(None, [environment.own_reward, *(each.name for each in environment.rewards)]))
-    tell(f"{environment.spec.name}: {len(table)} rows, {environment.eval_rows} held out; rewards: {rewards}")
+    taught = f"; teacher: {own.name}" if (own := workload.spec.teacher_of(environment.spec.name)) else ""
+    rows = f"{len(table)} rows, {environment.eval_rows} held out"
+    tell(f"{environment.spec.name}: {rows}; rewards: {rewards or 'none'}{taught}")
     # A prompt from an agent is in no file, so one is shown even without `--show`.
     resets = environment.agent or environment.factory
     for position in range(min(max(show, bool(resets)), len(table))):
@@ -128,7 +130,7 @@ def _classifiers(workload: Workload, base: Path) -> Classifiers | None:
     if not workload.spec.reward_models:
         return None
     try:
-        from grpo.scorer.server import LocalScorer
+        from grpo.scorer.models import LocalScorer
     except ImportError as error:
         raise SpecError(f"a reward's model needs the `trainer` extra: {error}") from None
     return LocalScorer(workload.spec, base, workload.revisions)

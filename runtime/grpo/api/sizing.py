@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from grpo.api.display import tell
-from grpo.env.rewards.kinds import Model
 from grpo.env.workload import Workload
+from grpo.models.sizing.companions import Companions
 from grpo.models.sizing.footprint import Footprint
 from grpo.models.sizing.memory import GIB, Estimator
 from grpo.models.sizing.shape import Shape
@@ -19,20 +19,14 @@ USUAL_GIB = 80
 
 
 def show_memory(spec: RunSpec, workload: Workload, gpu_gib: float | None) -> None:
-    reward_models = (
-        each
-        for environment in workload.environments
-        for each in environment.rewards
-        if isinstance(each, Model)
-    )
     try:
         shape = Shape.read(workload.model, workload.config)
-        frozen = sum({each.model: Shape.of(each.config).parameters for each in reward_models}.values())
+        companions = Companions.read(spec, workload.base, workload.revisions)
     except AttributeError as error:
         return tell(f"Memory and disk cannot be estimated: a model's config has no {error.name}")
-    estimator = Estimator(shape, workload.inputs.max_model_len, (gpu_gib or USUAL_GIB) * GIB, frozen)
+    estimator = Estimator(shape, workload.inputs.max_model_len, (gpu_gib or USUAL_GIB) * GIB, companions)
     _show_pods(estimator.by_pod(spec), "on each GPU")
-    _show_footprint(Footprint(shape, spec, frozen))
+    _show_footprint(Footprint(shape, spec, companions))
     if gpu_gib is None:
         return None
     if estimator.fits(spec):

@@ -14,6 +14,7 @@ from grpo.spec.status import Alarm
 
 MAX_EVAL_ROWS = 100_000
 MAX_REWARD = 1e12
+MIN_LOGPROB = -1e6
 MAX_LOGPROB = 2**-10
 """The largest logprob that is accepted. Rounding can take one slightly above 0."""
 
@@ -23,12 +24,12 @@ Many = Annotated[list[T], Field(fail_fast=True)]
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Position = Annotated[int, Field(ge=0, lt=2**62)]
-Logprob = Annotated[float, Field(ge=-1e6, le=MAX_LOGPROB)]
+Logprob = Annotated[float, Field(ge=MIN_LOGPROB, le=MAX_LOGPROB)]
 Score = Annotated[float, Field(ge=-MAX_REWARD, le=MAX_REWARD)]
 Label = Annotated[str, Field(max_length=300)]
 Kind = Literal["train", "eval"]
 TokenIds = Annotated[Many[Count], Field(min_length=1), *packed("i", 0, 2**31)]
-Logprobs = Annotated[Many[Logprob], *packed("f", -1e6, MAX_LOGPROB)]
+Logprobs = Annotated[Many[Logprob], *packed("f", MIN_LOGPROB, MAX_LOGPROB)]
 
 
 class Message(BaseModel):
@@ -94,6 +95,7 @@ class Completion(Message):
     newest: Version
     """`oldest` and `newest` are the weights behind the first and last token, since a sync can fall between them."""
     reference_logprobs: Logprobs | None = None
+    teacher_logprobs: Logprobs | None = None
     advantages: Many[Score] | None = None
     """Per-token advantages, which replace the advantage that would be computed from the reward."""
     routing: Bytes | None = None
@@ -110,7 +112,7 @@ class Completion(Message):
         bounds = [*itertools.chain(*self.observed), len(self.token_ids)]
         if bounds != sorted(bounds) or not self.written:
             raise ValueError("observed must be spans in order that leave the model at least one token")
-        for name in ("logprobs", "reference_logprobs", "advantages"):
+        for name in ("logprobs", "reference_logprobs", "teacher_logprobs", "advantages"):
             if (values := getattr(self, name)) is not None and len(values) != self.written:
                 raise ValueError(f"{len(values)} {name} for {self.written} tokens")
         return self

@@ -9,14 +9,29 @@ from typing import Any
 from pydantic import BaseModel
 
 from grpo.clients.heartbeat import Heartbeat
-from grpo.clients.messages import Completion, Group
+from grpo.clients.messages import Completion
 from grpo.plumbing.connection import Connection, Unreachable
-from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
+from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline, in_thread
+from grpo.spec import RunSpec
+from grpo.spec.plan import plan
 
 log = logging.getLogger(__name__)
 
 
-class ReferenceRequest(BaseModel):
+REFERENCE = "reference"
+
+Wanted = dict[str, str]
+"""For each field of a completion that the scorer fills in, this has the model that does it."""
+
+
+def wanted_for(spec: RunSpec, environment: str) -> Wanted:
+    wanted = {"reference_logprobs": REFERENCE} if plan(spec).reference == "scorer" else {}
+    return wanted | ({"teacher_logprobs": teacher.key} if (teacher := spec.teacher_of(environment)) else {})
+
+
+class LogprobsRequest(BaseModel):
+    model: str
+    """This is `REFERENCE`, or a teacher's key."""
     prompt_ids: list[int]
     completions: list[Completion]
 
@@ -36,17 +51,19 @@ class ScorerClient:
         self._heartbeat = heartbeat
         self._connect = functools.lru_cache(1)(lambda url: Connection("the scorer", url, token))
 
-    def reference(self, prompt_ids: list[int], completions: Sequence[Completion]) -> list[list[float]]:
-        # The reference is another model than the sampler's, and chooses its own experts.
-        bare = [each.model_copy(update={"routing": None, "prompt_routing": None}) for each in completions]
-        return self._call("/reference", ReferenceRequest(prompt_ids=prompt_ids, completions=bare))
+    def add_logprobs(self, prompt_ids: list[int], completions: Sequence[Completion], wanted: Wanted) -> None:
+        """Fills in the frozen models' logprobs that the completions lack. The models work side by side."""
 
-    def add_missing_references(self, groups: Sequence[Group]) -> None:
-        """Fills in the reference logprobs of groups from Atropos, which have not been through an env worker."""
-        for group in groups:
-            if lacking := [sample for sample in group.samples if sample.reference_logprobs is None]:
-                for sample, logprobs in zip(lacking, self.reference(group.prompt_ids, lacking), strict=True):
-                    sample.reference_logprobs = logprobs
+        def add(field: str, model: str) -> None:
+            if lacking := [each for each in completions if getattr(each, field) is None]:
+                # A frozen model is another model than the sampler's, and chooses its own experts.
+                bare = [each.model_copy(update={"routing": None, "prompt_routing": None}) for each in lacking]
+                request = LogprobsRequest(model=model, prompt_ids=prompt_ids, completions=bare)
+                for each, logprobs in zip(lacking, self._call("/logprobs", request), strict=True):
+                    setattr(each, field, logprobs)
+
+        for started in [in_thread(functools.partial(add, *each)) for each in wanted.items()]:
+            started.result()
 
     def reward(self, request: RewardRequest) -> list[float]:
         return self._call("/reward", request)

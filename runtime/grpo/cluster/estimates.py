@@ -8,14 +8,13 @@ import copy
 import math
 from pathlib import Path
 
-from grpo.models.pretrained import locate, read_config
+from grpo.models.pretrained import locate_model
+from grpo.models.sizing.companions import Companions, shape_of
 from grpo.models.sizing.footprint import Footprint
 from grpo.models.sizing.memory import GIB
-from grpo.models.sizing.shape import Shape
 from grpo.plumbing.errors import RunError
 from grpo.plumbing.waiting import in_thread
 from grpo.spec import RunSpec, SpecError
-from grpo.spec.run import POLICY
 from grpo_operator.manifests.claims import has_own_cache
 from grpo_operator.manifests.overrides import DEFAULT_REQUESTS, memory_field, sets_memory
 from grpo_operator.names import ESTIMATE_PREFIX
@@ -98,14 +97,7 @@ def with_estimates(document: Object, estimates: Estimates) -> Object:
 
 
 def _footprint(spec: RunSpec, base: Path) -> Footprint:
-    def shape(name: str, field: str, revision: str | None = None) -> Shape:
-        source = locate(name, field, base, revision)
-        return Shape.read(source, read_config(source, field))
-
-    policy = shape(spec.model.name, POLICY, spec.model.revision)
-    return Footprint(
-        policy, spec, sum(shape(name, "a reward's model").parameters for name in spec.reward_models)
-    )
+    return Footprint(shape_of(locate_model(spec, base, {})), spec, Companions.read(spec, base, {}))
 
 
 def _at(document: Object, path: str) -> object:

@@ -14,6 +14,7 @@ from grpo.env.user_code.lookup import modules_of
 from grpo.models.trained.kinds import START_FROM, find_trained
 from grpo.plumbing import archives
 from grpo.spec import GRPORun, SpecError
+from grpo.spec.algorithm import CRITIC
 from grpo.spec.cluster import MAX_BUNDLE_BYTES
 from grpo.spec.environment import Dataset, format_of, is_url
 from grpo.spec.run import MAX_FILES, MAX_FILES_BYTES, POLICY
@@ -200,6 +201,16 @@ def _references(run: GRPORun, spec: Object) -> Iterator[Reference]:
     yield Reference(POLICY, "model", spec["model"], "name")
     if run.spec.training.start_from:
         yield Reference(START_FROM, "model", spec["training"], "startFrom")
+    algorithm: Object = spec.get("algorithm", {})
+    if run.spec.critic and run.spec.critic.model:
+        yield Reference(CRITIC, "model", algorithm["critic"], "model")
+    holders: dict[str, Object] = {
+        f"spec.environments[{index}]": each for index, each in enumerate(spec["environments"])
+    }
+    for field, teacher in run.spec.teachers.items():
+        if run.spec.trains and not teacher.url:
+            holder = holders.get(field.removesuffix(".teacher"), algorithm)
+            yield Reference(f"{field}.name", "model", holder["teacher"], "name")
     for index, (parsed, environment) in enumerate(
         zip(run.spec.environments, spec["environments"], strict=True)
     ):

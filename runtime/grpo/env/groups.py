@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from grpo.agent import Prompt
 from grpo.clients.messages import MAX_REWARD, Group, Sample, Task
 from grpo.clients.replica import Generation
-from grpo.clients.scorer import ScorerClient
+from grpo.clients.scorer import ScorerClient, wanted_for
 from grpo.data.conversations import roles_and_texts
 from grpo.env.environment import LoadedEnvironment
 from grpo.env.episodes.classes import instances
@@ -87,23 +87,20 @@ class GroupBuilder:
         self._size = usual.size
         self._player = Player(workload, self._environment, table, self._row, generate, usual)
 
-    def make_group(self, scorer: ScorerClient, with_reference: bool) -> Group:
+    def make_group(self, scorer: ScorerClient) -> Group:
         environment = self._environment
         episodes, scored = self._play()
         call, sequences = self._call(episodes), [each for episode in episodes for each in episode.sequences]
         prompt_ids = sequences[0].prompt_ids or []
         for each in sequences:
             each.prompt_ids = None if each.prompt_ids == prompt_ids else each.prompt_ids
-        reference = (
-            in_thread(lambda: scorer.reference(prompt_ids, sequences))
-            if with_reference and self._training
-            else None
-        )
+        wanted = wanted_for(self._spec, environment.spec.name) if self._training else {}
+        frozen = in_thread(lambda: scorer.add_logprobs(prompt_ids, sequences, wanted)) if wanted else None
         others = [each for each in environment.rewards if each not in scored]
         scores = in_parallel(functools.partial(self._score, each, call, episodes, scorer) for each in others)
         scored |= zip(others, scores, strict=True)
-        for sequence, logprobs in zip(sequences, reference.result() if reference else (), strict=False):
-            sequence.reference_logprobs = logprobs
+        if frozen:
+            frozen.result()
 
         parts = [Part(each.name, each.weight, scored[each]) for each in environment.rewards]
         if name := environment.own_reward:

@@ -22,10 +22,16 @@ CONCURRENCY = {"function": 512, "command": 16}
 
 class Loader:
     def __init__(
-        self, spec: Environment, field: str, files: Files, usual: ProcessPool, scratch: Path
+        self,
+        spec: Environment,
+        field: str,
+        files: Files,
+        usual: ProcessPool,
+        scratch: Path,
+        needs_rewards: bool,
     ) -> None:
         self._spec, self._field, self._files, self._scratch = spec, field, files, scratch
-        self.pool = usual
+        self.pool, self._needs_rewards = usual, needs_rewards
         if settings := spec.virtual_env or (VirtualEnv(packages=["verifiers"]) if spec.verifiers else None):
             needed = (
                 ["transformers"] if spec.tools or spec.environment_factory else []
@@ -70,7 +76,7 @@ class Loader:
             return None
         code = self._find(self._spec.environment_factory, f"{self._field}.environmentFactory")
         described: classes.Described = examine(code, self.pool, classes.describe)
-        if not (described.has_reward or self._spec.rewards):
+        if self._needs_rewards and not (described.has_reward or self._spec.rewards):
             raise SpecError(f"{self._field}.rewards: is required, since {code.name} has no get_reward method")
         _require(code, described.required, agents.ARGUMENTS, tables)
         return Factory(code, described)

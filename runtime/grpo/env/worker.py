@@ -130,7 +130,7 @@ class Worker:
             self._spec, self._workload, task, generate, start, is_solved, self._rollout.note_timeout
         )
         try:
-            group = builder.make_group(self._scorer, with_reference=self._settings.plan.reference == "scorer")
+            group = builder.make_group(self._scorer)
         except PersistentFault as fault:
             message = f"{fault}{self._save_failed(builder)}"
             if self._spec.env.on_fault == "fail":
@@ -139,7 +139,8 @@ class Worker:
         # A group can be complete although a reward failed, because an evaluation goes on without that reward.
         self._save_failed(builder)
         rewards = [sample.reward for sample in group.samples]
-        if task.kind == "train" and all(reward is None for reward in rewards):
+        teaches = self._spec.teacher_of(group.environment) or any(each is not None for each in rewards)
+        if task.kind == "train" and not teaches:
             self._drop(Drop(task=task, cause="no_reward"), f"every reward returned None on {builder.where}")
         elif task.kind == "train" and task.tries < self._spec.algorithm.refills and not has_spread(rewards):
             result = RowResult.of(group, self._spec.evaluation.pass_reward) if skips else None

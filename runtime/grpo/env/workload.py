@@ -15,6 +15,7 @@ from grpo.data.pass_rates import keep_within_range
 from grpo.data.store import Progress
 from grpo.data.table import Table, require_disjoint
 from grpo.env import model_checks
+from grpo.env.companion_checks import CompanionChecks
 from grpo.env.environment import LoadedEnvironment
 from grpo.env.episodes.tools import Tools
 from grpo.env.loading import Loader
@@ -59,7 +60,7 @@ class Workload:
         archives: Archives | None = None,
     ) -> None:
         """Raises `SpecError`, naming the field, for whatever would stop the run later."""
-        self.spec, self._base, self._scratch, self._progress = spec, base, scratch, progress
+        self.spec, self.base, self._scratch, self._progress = spec, base, scratch, progress
         self.revisions = dict(revisions)
         self._endpoint: Endpoint | None = None
         self._starting = threading.Lock()
@@ -82,7 +83,8 @@ class Workload:
         try:
             self._require_sandbox()
             loaders = {
-                field: Loader(each, field, self.files, self.pool, scratch) for field, each in fields.items()
+                field: Loader(each, field, self.files, self.pool, scratch, not spec.teacher_of(each.name))
+                for field, each in fields.items()
             }
             tables = {
                 field: from_files[field] | self._read_data(each, field, loaders[field])
@@ -150,6 +152,9 @@ class Workload:
         if not self.spec.evaluate_only:
             self.notes += model_checks.notes_on_training(self.spec, self.config)
             self.warnings += model_checks.warnings_on_training(self.spec, self.config)
+        if self.spec.trains:
+            companions = CompanionChecks(self.tokenizer.inner, self.config, max_model_len)
+            self.warnings += companions.check(self.spec, self.base, self.revisions)
         self.warnings += [warning for each in self.environments for warning in each.chat.warnings]
         self.warnings = list(dict.fromkeys(self.warnings))
         self.inputs = Inputs(
@@ -186,7 +191,7 @@ class Workload:
             if reward.url:
                 return Service(reward, at, self.spec)
             if reward.model:
-                return Model(reward, at, self._base, self.revisions)
+                return Model(reward, at, self.base, self.revisions)
             pool = self.pool if reward.builtin else loader.pool
             return Function(reward, at, self.spec, self.files, pool, tables, bool(spec.environment_factory))
 

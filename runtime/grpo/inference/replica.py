@@ -12,7 +12,8 @@ from grpo.clients.rollout import RolloutClient
 from grpo.inference import vllm_engine
 from grpo.inference.server import Server, restart_file
 from grpo.models.pretrained import Pretrained, locate_model
-from grpo.plumbing.connection import Connection, Unreachable
+from grpo.plumbing.child_server import comes_up
+from grpo.plumbing.connection import Connection
 from grpo.plumbing.errors import RunError
 from grpo.plumbing.imports import uncollected
 from grpo.plumbing.progress import own_progress
@@ -62,16 +63,6 @@ def _run_server(
                 raise RunError(f"{name} ended with code {server.returncode}: {server.cause()}")
             log.info("restarting %s with version %s", name, version)
             server.end()
-
-
-def comes_up(server: Server, connection: Connection) -> bool:
-    deadline = Deadline(f"{connection.name} to start", progress=own_progress)
-    while server.poll() is None:
-        with contextlib.suppress(Unreachable):
-            connection.call("GET", "/health", timeout=2)
-            return True
-        deadline.check(pause=0.5)
-    return False
 
 
 def watch(server: Server, connection: Connection, silence_seconds: float) -> str | None:

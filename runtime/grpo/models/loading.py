@@ -14,16 +14,22 @@ from grpo.plumbing.progress import note_progress
 
 
 class Loader:
-    def __init__(self, source: Pretrained, dtype: torch.dtype, ranks: Ranks) -> None:
-        """Make `model`, whose parameters are on the meta device until `read` is called. All ranks do so together."""
+    def __init__(self, source: Pretrained, dtype: torch.dtype, ranks: Ranks, headless: bool = False) -> None:
+        """Make `model`, whose parameters are on the meta device until `read` is called. All ranks do so together.
+
+        A `headless` model's output layer is not read and takes no memory, since it is tied to the input embeddings.
+        """
         self._source, self._ranks = source, ranks
-        config = text_model.stored_config(source)
-        stored = text_model.load_stored(source, config, dtype, device_map="meta", use_kernels=False)
+        config = self.stored_config = text_model.stored_config(source)
+        stored = text_model.load_stored(source, config, dtype, headless, device_map="meta", use_kernels=False)
         self._tensors = StoredTensors(source, stored, config)
         self._compute_buffers(stored, dtype)
         self.model: Any = text_model.taken_from(source, stored)
         # A tensor is found through its module, since sharding replaces the tensor and an adapter renames it.
         modules = set(self.model.modules())
+        if headless:
+            modules.remove(head := self.model.get_output_embeddings())
+            head.weight, head.bias = self.model.get_input_embeddings().weight, None
         self._owners = {
             name: owner
             for name in stored.state_dict()
@@ -31,6 +37,11 @@ class Loader:
         }
         self._tie_if_equal(stored.all_tied_weights_keys)
         self._borrowed: dict[Tensor, Tensor] = {}
+
+    @property
+    def unread(self) -> Mapping[str, Tensor]:
+        """Until `read` is called, these are the stored tensors that the model has no place for."""
+        return self._tensors.unread
 
     def borrow(self, served: Mapping[str, Tensor]) -> None:
         """Use a replica's tensors for weights that stay frozen. `read` keeps only those that equal the files."""

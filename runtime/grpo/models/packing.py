@@ -53,11 +53,18 @@ class Pack:
     versions: torch.Tensor
     sequences: torch.Tensor
     """The index of the episode that each token belongs to."""
+    rewards: torch.Tensor
+    """The reward that a critic takes for each token's episode, or NaN."""
     reference_logprobs: torch.Tensor | None
     trainer_logprobs: torch.Tensor | None = None
     """The trainer's logprobs from before the batch's first update. They are set only if it has several updates."""
     routing: torch.Tensor | None = None
     """The sampler's experts for every position of the pack, by layer. They are -1 if the sampler did not say."""
+    teacher: tuple[torch.Tensor, torch.Tensor] | None = None
+    """The teacher's logprobs and its weight, which is 0 for an episode that has none."""
+    values: torch.Tensor | None = None
+    returns: torch.Tensor | None = None
+    """These two are the critic's values from before the batch's first update, and what it should have said."""
 
     def as_rows(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each whole episode as a row of positions, and the places of `trained` in the flattened rows.
@@ -182,6 +189,12 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
             np.concatenate([np.broadcast_to(np.asarray(each, dtype), len(own)) for each, own in pairs]), dtype
         )
 
+    teacher = None
+    if any(each.teacher_logprobs for each in episodes):
+        teacher = (
+            by_token(each.teacher_logprobs or 0 for each in episodes),
+            by_token(each.teacher_weight for each in episodes),
+        )
     references = [each.reference_logprobs for each in episodes]
     tokens = [np.array(each.prompt_ids + each.token_ids) for each in episodes]
     routing = experts and in_pack_order([_routing(each, experts) for each in episodes])
@@ -207,6 +220,8 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         sequences=by_token(range(len(episodes)), np.int64),
         reference_logprobs=by_token(references) if all(references) else None,
         routing=None if routing is None else tensor(routing, np.int32),
+        teacher=teacher,
+        rewards=by_token(each.reward for each in episodes),
     )
 
 

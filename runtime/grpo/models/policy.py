@@ -101,13 +101,19 @@ class Policy:
             layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=False)
 
     def logprobs(self, batch: Pack) -> Tensor:
-        values: Tensor = self._root(lambda: self._logprobs(batch))
-        return values
+        return self.with_gradient(lambda: self._logprobs(batch))
+
+    def logprobs_and_entropies(self, batch: Pack) -> tuple[Tensor, ...]:
+        return self.with_gradient(lambda: self._logprobs(batch, with_entropy=True)).unbind(1)
 
     def frozen_logprobs(self, batch: Pack) -> Tensor:
-        return self._without_gradient(lambda: self._logprobs(batch))
+        return self.without_gradient(lambda: self._logprobs(batch))
 
-    def _without_gradient(self, compute: Callable[[], Tensor]) -> Tensor:
+    def with_gradient(self, compute: Callable[[], Tensor]) -> Tensor:
+        values: Tensor = self._root(compute)
+        return values
+
+    def without_gradient(self, compute: Callable[[], Tensor]) -> Tensor:
         with torch.no_grad():
             values: Tensor = self._root(compute)
         if self._ranks.sharded:
@@ -115,7 +121,11 @@ class Policy:
             self._root.reshard()
         return values
 
-    def _logprobs(self, batch: Pack) -> Tensor:
+    def hidden_states(self, batch: Pack) -> Tensor:
+        """Return the decoder's output at the trained positions. Call it within `with_gradient` or its opposite."""
+        return self._at_trained(batch, self.model.base_model, "last_hidden_state")
+
+    def _at_trained(self, batch: Pack, module: Any, output: str) -> Tensor:
         if self.packed:
             inputs = {"position_ids": batch.position_ids[None], "segments": batch.segments}
             ids, trained, routing = batch.input_ids[None], batch.trained, batch.routing
@@ -125,17 +135,17 @@ class Policy:
             routing = None if batch.routing is None else batch.routing[places.flatten()]
         if self._routers:
             self._routers.replay(routing)
+        values: Tensor = getattr(module(input_ids=ids, use_cache=False, **inputs), output)
+        return values.flatten(0, 1).index_select(0, trained)
+
+    def _logprobs(self, batch: Pack, with_entropy: bool = False) -> Tensor:
         rest = (batch.targets, batch.temperatures)
         if self._head is None:
-            logits = self.model(input_ids=ids, use_cache=False).logits.flatten(0, 1).index_select(0, trained)
-            return head.in_chunks(head.logprobs_at, logits.shape[1], (logits, *rest))
-        hidden = self.model.base_model(input_ids=ids, use_cache=False, **inputs).last_hidden_state
-        layer, rows = (
-            self.model.get_output_embeddings(),
-            (hidden.flatten(0, 1).index_select(0, trained), *rest),
-        )
+            logits = self._at_trained(batch, self.model, "logits")
+            return head.in_chunks(head.logprobs_at, logits.shape[1], (logits, *rest), with_entropy)
+        layer, rows = self.model.get_output_embeddings(), (self.hidden_states(batch), *rest)
         return head.in_chunks(
-            self._chosen_logprobs, len(layer.weight), rows, layer.weight, layer.bias, self._head
+            self._chosen_logprobs, len(layer.weight), rows, layer.weight, layer.bias, self._head, with_entropy
         )
 
     def _choose_a_way(self) -> None:
@@ -145,7 +155,7 @@ class Policy:
             expected, own = self.frozen_logprobs(batch), head.Head.of(config)
             rows = batch.input_ids[batch.as_rows()[0]]
             own_logits = functools.partial(self.model, input_ids=rows, use_cache=False)
-            if checks.has_head(self.model, own, lambda: self._without_gradient(lambda: own_logits().logits)):
+            if checks.has_head(self.model, own, lambda: self.without_gradient(lambda: own_logits().logits)):
                 self._head = own
             if not (reason := self._try_packing(batch, expected)):
                 return

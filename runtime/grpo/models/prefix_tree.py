@@ -35,6 +35,10 @@ class Episode(NamedTuple):
     """These two are the sampler's experts for the episode's own part, and for its prefix."""
     group: int | None = None
     """Episodes with the same number share any beginning that they have in common. Others share only a whole prefix."""
+    teacher_logprobs: list[float] | None = None
+    teacher_weight: float = 0
+    reward: float | None = None
+    """The reward from which a critic makes the advantages. Without one, the episode keeps its `advantage`."""
 
     @property
     def length(self) -> int:

@@ -1,5 +1,6 @@
 """Finds a run's models, on the hub or in a folder, and reads their configs."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from grpo.plumbing.retries import raise_if_unavailable, retry_hub_requests
 from grpo.spec import RunSpec, SpecError
+from grpo.spec.algorithm import CRITIC, Teacher
 from grpo.spec.run import POLICY
 
 
@@ -15,6 +17,8 @@ class Pretrained:
     name: str
     """This is a name on the hub, or a folder's full path."""
     revision: str | None
+    field: str = dataclasses.field(default=POLICY, compare=False)
+    """The field that names the model, for messages."""
 
     def __post_init__(self) -> None:
         if not Path(self.name).is_absolute():
@@ -24,14 +28,30 @@ class Pretrained:
 def locate(name: str, field: str, base: Path, revision: str | None) -> Pretrained:
     folder = base / Path(name).expanduser()
     if folder.is_dir():
-        return Pretrained(str(folder.resolve()), None)
+        return Pretrained(str(folder.resolve()), None, field)
     if name.startswith((".", "/", "~")):
         raise SpecError(f"{field}: there is no folder {folder}")
-    return Pretrained(name, revision)
+    return Pretrained(name, revision, field)
 
 
 def locate_model(spec: RunSpec, base: Path, revisions: Mapping[str, str]) -> Pretrained:
     return locate(spec.model.name, POLICY, base, revisions.get(POLICY, spec.model.revision))
+
+
+def locate_teacher(teacher: Teacher, field: str, base: Path, revisions: Mapping[str, str]) -> Pretrained:
+    return locate(teacher.name, f"{field}.name", base, revisions.get(teacher.key, teacher.revision))
+
+
+def locate_critic(spec: RunSpec, base: Path, revisions: Mapping[str, str]) -> Pretrained | None:
+    if not (critic := spec.critic):
+        return None
+    if not critic.model:
+        return locate_model(spec, base, revisions)
+    return locate(critic.model, CRITIC, base, revisions.get(critic.key, critic.revision))
+
+
+def is_classifier(config: Any) -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
 
 
 def pinned(source: Pretrained, field: str) -> Pretrained:
@@ -44,7 +64,7 @@ def pinned(source: Pretrained, field: str) -> Pretrained:
         config = cached_file(source.name, "config.json", revision=source.revision)
     except Exception as error:
         raise cannot_load(source, field, error) from None
-    return Pretrained(source.name, extract_commit_hash(config, None) or source.revision)
+    return Pretrained(source.name, extract_commit_hash(config, None) or source.revision, source.field)
 
 
 def read_config(source: Pretrained, field: str) -> Any:
@@ -66,7 +86,7 @@ def end_tokens(source: Pretrained) -> int | list[int] | None:
         ends = GenerationConfig.from_pretrained(source.name, revision=source.revision).eos_token_id
     except OSError as error:  # Not every model has a generation config.
         raise_if_unavailable(error)
-        ends = getattr(read_config(source, POLICY).get_text_config(), "eos_token_id", None)
+        ends = getattr(read_config(source, source.field).get_text_config(), "eos_token_id", None)
     return ends
 
 

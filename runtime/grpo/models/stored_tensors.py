@@ -15,7 +15,6 @@ from transformers.quantizers.auto import get_hf_quantizer
 
 from grpo.models.pretrained import Pretrained
 from grpo.spec import SpecError
-from grpo.spec.run import POLICY
 
 SCALE = "_scale_inv"
 
@@ -77,7 +76,9 @@ class StoredTensors:
         scales = {key for key, (pattern, _) in stored.items() if SCALE in (pattern or "")}
         packed = [key for key, (_, each) in stored.items() if each.is_floating_point() and each.itemsize == 1]
         if len(weights := set(packed) - scales) > len(scales):
-            raise SpecError(f"{POLICY}: the files of {self._source.name} lack the scale of {min(weights)}")
+            raise SpecError(
+                f"{self._source.field}: the files of {self._source.name} lack the scale of {min(weights)}"
+            )
 
     def _converted(self, name: str, converter: Any, stored: Stored) -> dict[str, Tensor]:
         converter = copy.deepcopy(converter)

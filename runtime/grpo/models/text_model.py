@@ -10,7 +10,6 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, Auto
 from grpo.models.families import needs_conversion, quantization
 from grpo.models.pretrained import Pretrained, end_tokens, read_config
 from grpo.spec import SpecError
-from grpo.spec.run import POLICY
 
 
 def load(source: Pretrained, dtype: torch.dtype | str) -> Any:
@@ -19,13 +18,15 @@ def load(source: Pretrained, dtype: torch.dtype | str) -> Any:
 
 
 def stored_config(source: Pretrained) -> Any:
-    config = read_config(source, POLICY)
+    config = read_config(source, source.field)
     if quantization(config):
         config.quantization_config["dequantize"] = True
     return config
 
 
-def load_stored(source: Pretrained, config: Any, dtype: torch.dtype | str, **options: Any) -> Any:
+def load_stored(
+    source: Pretrained, config: Any, dtype: torch.dtype | str, headless: bool = False, **options: Any
+) -> Any:
     """Load the model that the files hold. transformers would fill a missing tensor at random, so that is refused."""
     wrapped = needs_conversion(config) and config.get_text_config() is not config
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
@@ -33,9 +34,11 @@ def load_stored(source: Pretrained, config: Any, dtype: torch.dtype | str, **opt
     stored, report = (AutoModelForImageTextToText if wrapped else AutoModelForCausalLM).from_pretrained(
         source.name, config=config, revision=source.revision, dtype=dtype, output_loading_info=True, **options
     )
-    used = {*stored.get_decoder().modules(), stored.get_output_embeddings()}
+    used = {*(stored.get_decoder() if wrapped else stored).modules(), stored.get_output_embeddings()}
+    if headless:
+        used.remove(stored.get_output_embeddings())
     for name in sorted(report["missing_keys"]):
-        if not wrapped or stored.get_submodule(name.rpartition(".")[0]) in used:
+        if stored.get_submodule(name.rpartition(".")[0]) in used:
             raise lacking(source, name)
     if quantization(config) and dtype in (torch.float32, "float32"):
         # transformers 5.17 leaves the tensors that were not quantized in the dtype of the files.
@@ -46,7 +49,7 @@ def load_stored(source: Pretrained, config: Any, dtype: torch.dtype | str, **opt
 
 def taken_from(source: Pretrained, stored: Any) -> Any:
     """Return the causal language model within `stored`. The two share their modules."""
-    config = read_config(source, POLICY)
+    config = read_config(source, source.field)
     if not needs_conversion(config):
         return stored
     model = _without_weights(config)
@@ -58,12 +61,12 @@ def taken_from(source: Pretrained, stored: Any) -> Any:
 
 
 def lacking(source: Pretrained, name: str) -> SpecError:
-    return SpecError(f"{POLICY}: the files of {source.name} lack the tensor {name}")
+    return SpecError(f"{source.field}: the files of {source.name} lack the tensor {name}")
 
 
 def save_all_but_weights(source: Pretrained, folder: Path) -> None:
     """Write all of the model's files but its weights."""
-    _without_weights(read_config(source, POLICY)).config.save_pretrained(folder)
+    _without_weights(read_config(source, source.field)).config.save_pretrained(folder)
     AutoTokenizer.from_pretrained(source.name, revision=source.revision).save_pretrained(folder)
     GenerationConfig(eos_token_id=end_tokens(source)).save_pretrained(folder)
 

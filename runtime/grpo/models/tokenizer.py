@@ -6,17 +6,16 @@ from grpo.chat.tokenizer import Tokenizer
 from grpo.models.families import TRAINABLE_QUANTIZATIONS, quantization, why_untrainable
 from grpo.models.pretrained import Pretrained, cannot_load, end_tokens, read_config
 from grpo.spec import SpecError
-from grpo.spec.run import POLICY
 
 
 def trainable_config(model: Pretrained) -> Any:
-    config = read_config(model, POLICY)
+    config = read_config(model, model.field)
     if (method := quantization(config)) not in (None, *TRAINABLE_QUANTIZATIONS):
         raise SpecError(
-            f"{POLICY}: {model.name} is quantized with {method}, and cannot be trained; name its original"
+            f"{model.field}: {model.name} is quantized with {method}, and cannot be trained; name its original"
         )
     if reason := why_untrainable(config):
-        raise SpecError(f"{POLICY}: models of type {config.model_type} cannot be trained: {reason}")
+        raise SpecError(f"{model.field}: models of type {config.model_type} cannot be trained: {reason}")
     return config
 
 
@@ -26,6 +25,6 @@ def load_tokenizer(model: Pretrained) -> Tokenizer:
     try:
         inner = AutoTokenizer.from_pretrained(model.name, revision=model.revision, trust_remote_code=False)
     except Exception as error:
-        raise cannot_load(model, POLICY, error) from None
+        raise cannot_load(model, model.field, error) from None
     ends = end_tokens(model)
     return Tokenizer(inner, {inner.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None})

@@ -12,9 +12,11 @@ from grpo.plumbing.progress import note_progress
 from grpo.spec.training import Lora
 
 FORMAT = 2
-"""Format 1 has a single file for each part of a shard, and only fp32 moments. The same code reads both."""
+"""Format 1 has a single file for each part of a shard, only fp32 moments, and no critic. The same code reads both."""
 
 STATE, ORIGIN, SOLVED, PLACES = "state.json", "origin.json", "solved.json", "places.json"
+CRITIC = "critic"
+"""A run's critic is in this folder of the checkpoint, which is laid out like a checkpoint itself."""
 MOMENTS = ("exp_avg", "exp_avg_sq")
 PARTS = ("weights", *MOMENTS)
 """The optimizer keeps these parts for each trained tensor."""
@@ -31,6 +33,8 @@ class State(BaseModel):
     ranks: int = Field(1, ge=1)
     """The number of shards, which is that of the ranks over which one copy of the model was sharded."""
     journal_sizes: dict[str, int] = {}
+    critic: str | None = None
+    """If the checkpoint has a critic, this names the weights that it started from."""
 
 
 class Origin(BaseModel):
@@ -52,6 +56,7 @@ def read_state(folder: Path) -> State:
     try:
         stored = json.loads((folder / STATE).read_bytes())
         require_format(stored, FORMAT, folder)
+        stored = {"critic": None} | stored
         return State.model_validate({name: stored[name] for name in State.model_fields})
     except DAMAGE as error:
         raise not_whole(folder, _first_line(error)) from None

@@ -58,8 +58,17 @@ def batch_metrics(step: int, batch: Batch) -> dict[str, Any]:
         "no_spread_fraction": _mean(not _teaches(group) for group in batch.groups),
         "refilled_fraction": drops["no_spread"] / (drops["no_spread"] + len(batch.groups)),
         "dropped_groups": drops.total() + (batch.late.groups if batch.late else 0),
+        **_of_teachers(batch.groups),
         **(_of_late_groups(samples, batch.late) if batch.late else {}),
     }
+
+
+def _of_teachers(groups: Sequence[Group]) -> dict[str, Any]:
+    if not (taught := [each for group in groups for each in group.sequences if each.teacher_logprobs]):
+        return {}
+    known = [each for each in taught if each.logprobs]
+    gap = sum(sum(each.logprobs or ()) - sum(each.teacher_logprobs or ()) for each in known)
+    return {"teacher_kl": gap / sum(each.written for each in known) if known else None}
 
 
 def _of_late_groups(trained: Sequence[Sample], late: Late) -> dict[str, Any]:

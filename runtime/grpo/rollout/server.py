@@ -32,7 +32,7 @@ def body_limit(spec: RunSpec, inputs: m.Inputs | None = None) -> int:
     longest = max(spec.longest_completion, spec.inference.max_model_len or 0)
     if inputs and (inputs.routing_bytes or any(each.makes_prompts for each in spec.environments)):
         longest = inputs.max_model_len
-    token_bytes = 96 + (math.ceil(4 / 3 * inputs.routing_bytes) if inputs else 0)
+    token_bytes = (128 if spec.teachers else 96) + (math.ceil(4 / 3 * inputs.routing_bytes) if inputs else 0)
     return 2**23 + token_bytes * samples * turns * longest
 
 

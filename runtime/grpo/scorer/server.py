@@ -1,144 +1,113 @@
-"""Serves the frozen models. Each model takes one request at a time, and different models work side by side."""
+"""Serves the frozen models. Each model in this process takes one request at a time, and all work side by side."""
 
 import asyncio
 import logging
-import threading
+import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import torch
 from fastapi import FastAPI, HTTPException
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from grpo.algorithms.episodes import episode_of
 from grpo.clients.heartbeat import Heartbeat
+from grpo.clients.messages import Inputs
 from grpo.clients.rollout import RolloutClient
-from grpo.clients.scorer import ReferenceRequest, RewardRequest
-from grpo.models.packing import micro_batches, pack
-from grpo.models.policy import Policy
-from grpo.models.pretrained import Pretrained, locate, locate_model
-from grpo.models.ranks import Ranks
-from grpo.plumbing.connection import Refused
-from grpo.plumbing.errors import FatalError
+from grpo.clients.scorer import REFERENCE, LogprobsRequest, RewardRequest
+from grpo.clients.teacher import TeacherServer
+from grpo.models.pretrained import locate_model, locate_teacher
+from grpo.models.tokenizer import load_tokenizer
+from grpo.plumbing.child_server import ChildServer
+from grpo.plumbing.connection import Unreachable
+from grpo.plumbing.errors import FatalError, RunError
 from grpo.plumbing.serving import TokenGuard, new_app, serve_in_background
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.telemetry import idleness
-from grpo.spec import RunSpec
+from grpo.plumbing.waiting import Deadline
+from grpo.scorer import served
+from grpo.scorer.models import Classifier, LanguageModel, classifiers_of
+from grpo.spec.algorithm import Teacher
 from grpo.spec.plan import Role
+
+SERVER_REQUESTS = 64
+"""A teacher's server gets this many groups at once, so that it can batch them."""
 
 log = logging.getLogger(__name__)
 
 
-class Reference:
-    def __init__(self, source: Pretrained, device: torch.device, dtype: torch.dtype, max_tokens: int) -> None:
-        self._policy = Policy.frozen(source, Ranks(device), dtype)
-        self._device, self._max_tokens = device, max_tokens
-
-    def logprobs(self, request: ReferenceRequest) -> list[list[float]]:
-        episodes = [episode_of(request.prompt_ids, completion) for completion in request.completions]
-        packs = (
-            pack(members, self._device)
-            for members in micro_batches(episodes, self._max_tokens, self._policy.packed)
-        )
-        values = torch.cat([self._policy.frozen_logprobs(batch) for batch in packs]).cpu()
-        return [
-            own.tolist() for own in values.split([completion.written for completion in request.completions])
-        ]
-
-
-class Classifier:
-    def __init__(self, source: Pretrained, device: torch.device, dtype: torch.dtype) -> None:
-        self._model, loading = AutoModelForSequenceClassification.from_pretrained(
-            source.name, revision=source.revision, dtype=dtype, output_loading_info=True
-        )
-        if loading["missing_keys"]:
-            raise FatalError(
-                f"the reward model {source.name} is no classifier: it lacks {min(loading['missing_keys'])}"
-            )
-        self._model.to(device)
-        self._tokenizer = AutoTokenizer.from_pretrained(
-            source.name, revision=source.revision, padding_side="right"
-        )
-
-    @torch.inference_mode()
-    def score(self, request: RewardRequest) -> list[float]:
-        config, tokenizer = self._model.config, self._tokenizer
-        templated = bool(request.conversations and tokenizer.chat_template)
-        texts = (
-            tokenizer.apply_chat_template(request.conversations, tokenize=False)
-            if templated
-            else request.texts
-        )
-        rows = tokenizer(texts, add_special_tokens=not templated, verbose=False)["input_ids"]
-        limit = min(getattr(config, "max_position_embeddings", 2**31), tokenizer.model_max_length)
-        if (longest := max(map(len, rows))) > limit:
-            raise HTTPException(422, f"a sample has {longest} tokens, and {request.model} takes {limit}")
-        # A classifier finds each row's last token by the padding, so rows are batched only if the model and the
-        # tokenizer agree on the padding token.
-        pads = config.pad_token_id is not None and config.pad_token_id == tokenizer.pad_token_id
-        batches = [tokenizer.pad({"input_ids": rows})] if pads else [{"input_ids": [row]} for row in rows]
-        logits = [
-            self._model(
-                **{name: torch.tensor(each, device=self._model.device) for name, each in batch.items()}
-            ).logits
-            for batch in batches
-        ]
-        return torch.cat(logits)[:, config.label2id[request.label] if request.label else 0].tolist()
-
-
-class LocalScorer:
-    """Runs the reward models in this process, on the CPU, for `grpo score`."""
-
-    def __init__(self, spec: RunSpec, base: Path, revisions: dict[str, str]) -> None:
-        self._classifiers = classifiers_of(spec, base, revisions, torch.device("cpu"), torch.float32)
-
-    def reward(self, request: RewardRequest) -> list[float]:
-        try:
-            return self._classifiers[request.model].score(request)
-        except HTTPException as error:
-            raise Refused(error.detail, error.status_code) from None
-
-
-def classifiers_of(
-    spec: RunSpec, base: Path, revisions: dict[str, str], device: torch.device, dtype: torch.dtype
-) -> dict[str, Classifier]:
-    return {
-        name: Classifier(locate(name, "a reward's model", base, revisions.get(name)), device, dtype)
-        for name in spec.reward_models
-    }
-
-
-def create_app(reference: Reference | None, classifiers: dict[str, Classifier], token: str) -> FastAPI:
+def create_app(
+    models: Mapping[str, LanguageModel | TeacherServer], classifiers: dict[str, Classifier], token: str
+) -> FastAPI:
     app = new_app("Scorer")
     app.add_middleware(TokenGuard, token=token)
-    threads = {name: ThreadPoolExecutor(1) for name in (None, *classifiers)}
+    threads = {
+        each: ThreadPoolExecutor(SERVER_REQUESTS if isinstance(each, TeacherServer) else 1)
+        for each in (*models.values(), *classifiers.values())
+    }
 
-    @app.post("/reference")
-    async def logprobs(request: ReferenceRequest) -> list[list[float]]:
-        assert reference
-        with idleness.working():
-            return await asyncio.wrap_future(threads[None].submit(reference.logprobs, request))
+    @app.post("/logprobs")
+    async def logprobs(request: LogprobsRequest) -> list[list[float]]:
+        model = models[request.model]
+        try:
+            with idleness.working():
+                return await asyncio.wrap_future(
+                    threads[model].submit(model.logprobs, request.prompt_ids, request.completions)
+                )
+        except RunError as error:  # The caller tries again after a 503.
+            raise HTTPException(503 if isinstance(error, Unreachable) else 422, str(error)) from None
 
     @app.post("/reward")
     async def reward(request: RewardRequest) -> list[float]:
+        model = classifiers[request.model]
         with idleness.working():
-            return await asyncio.wrap_future(
-                threads[request.model].submit(classifiers[request.model].score, request)
-            )
+            return await asyncio.wrap_future(threads[model].submit(model.score, request))
 
     return app
 
 
 def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> None:
-    spec, layout, revisions = settings.spec, settings.plan, rollout.wait_for_inputs(settings.spec).revisions
+    spec, layout, inputs = settings.spec, settings.plan, rollout.wait_for_inputs(settings.spec)
     device, dtype = torch.device("cuda" if layout.trainer_gpus else "cpu"), getattr(torch, layout.dtype)
-    reference = None
+    tokens = spec.training.tokens_at_once(on_gpu=layout.trainer_gpus > 0)
+    models: dict[str, LanguageModel | TeacherServer] = {}
     if layout.reference == "scorer":
-        tokens = spec.training.tokens_at_once(on_gpu=layout.trainer_gpus > 0)
-        reference = Reference(locate_model(spec, settings.base, revisions), device, dtype, tokens)
-    classifiers = classifiers_of(spec, settings.base, revisions, device, dtype)
+        models[REFERENCE] = LanguageModel(
+            locate_model(spec, settings.base, inputs.revisions), device, dtype, tokens
+        )
+    classifiers = classifiers_of(spec, settings.base, inputs.revisions, device, dtype)
+    sources = {}
+    for field, teacher in spec.teachers.items() if spec.trains else ():
+        if teacher.url:
+            models[teacher.key] = _checked_server(teacher, field, settings, inputs)
+        else:
+            sources[teacher.key] = locate_teacher(teacher, field, settings.base, inputs.revisions)
+    children: list[ChildServer] = []
+    share = served.share_of_gpus(len(sources)) if sources and spec.scorer.gpus > 1 else None
+    for key, source in sources.items():
+        if share:
+            child, models[key] = served.start(
+                source, spec.scorer.gpus, layout.dtype, inputs.max_model_len, share, settings.token
+            )
+            children.append(child)
+        else:
+            models[key] = LanguageModel(source, device, dtype, tokens)
     listener = settings.listen(Role.SCORER)
-    serve_in_background(create_app(reference, classifiers, settings.token), listener)
+    serve_in_background(create_app(models, classifiers, settings.token), listener)
     heartbeat.announce(url := settings.url(listener.getsockname()[1]))
     log.info("serving at %s", url)
-    threading.Event().wait()
+    while not (gone := [each for each in children if each.poll() is not None]):
+        time.sleep(1)
+    raise served.ended(gone[0])
+
+
+def _checked_server(teacher: Teacher, field: str, settings: Settings, inputs: Inputs) -> TeacherServer:
+    tokenizer = load_tokenizer(locate_model(settings.spec, settings.base, inputs.revisions)).inner
+    deadline = Deadline(f"the teacher at {teacher.url}")
+    while True:
+        try:
+            (server := TeacherServer.of(teacher)).require_fit(tokenizer, inputs.max_model_len)
+            return server
+        except Unreachable as error:
+            log.warning("%s; trying again", error)
+        except RunError as error:
+            raise FatalError(f"{field}: {error}") from None
+        deadline.check(pause=5)

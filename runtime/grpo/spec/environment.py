@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator, model_validator
 
+from grpo.spec.algorithm import Teacher
 from grpo.spec.base import Section
 
 CodeName = Annotated[str, Field(pattern=r"^.+:[A-Za-z_][A-Za-z0-9_]*$", max_length=1024)]
@@ -261,7 +262,9 @@ class Environment(Section):
     eval_dataset: Dataset | None = None
     """Held-out rows, evaluated before, during and after training."""
     rewards: list[Reward] | None = Field(None, min_length=1, max_length=16)
-    """What scores a completion. Required, unless whatever plays the episodes gives a reward itself."""
+    """What scores a completion. Required, unless there is a teacher or whatever plays the episodes gives a reward."""
+    teacher: Teacher | None = None
+    """A teacher for this environment, in place of `algorithm.teacher`."""
     system_prompt: str | None = Field(None, max_length=65536)
     """A system message for every prompt that does not bring its own."""
     prompt_template: str | None = Field(None, min_length=1, max_length=65536)
@@ -301,9 +304,13 @@ class Environment(Section):
         return bool(self.program or self.verifiers)
 
     @property
+    def may_reward_itself(self) -> bool:
+        return bool(self.runs_a_program or self.agent or self.environment_factory or self.atropos)
+
+    @property
     def makes_prompts(self) -> bool:
         """Whether the model may get prompts that are in no dataset."""
-        return bool(self.runs_a_program or self.agent or self.environment_factory or self.atropos)
+        return self.may_reward_itself
 
     @property
     def datasets(self) -> dict[str, Dataset]:
@@ -328,8 +335,6 @@ class Environment(Section):
         players = [name for name in PLAYERS if name in given]
         if not (self.dataset or self.atropos or self.environment_factory or self.verifiers):
             raise ValueError("dataset is required")
-        if not (self.atropos or players or self.rewards):
-            raise ValueError("rewards is required")
         if players[1:]:
             raise ValueError(f"set at most one of {', '.join(PLAYERS)}")
         if self.tools and players and players[0] in NOT_WITH_TOOLS:

@@ -194,7 +194,7 @@ def plan(spec: RunSpec) -> Plan:
     ranks = (Role.TRAINER,) * max(trainer_gpus, 1)
     world = len(ranks) * spec.training.nodes
     reference = _reference(spec, world)
-    if reference == "scorer" or spec.reward_models:
+    if reference == "scorer" or spec.reward_models or (spec.teachers and spec.trains):
         if trainer_gpus and not spec.scorer.gpus:
             colocated.insert(0, Role.SCORER)
         else:

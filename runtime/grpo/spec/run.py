@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Final, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from grpo.spec.algorithm import Algorithm, Critic, Teacher, contradictions
 from grpo.spec.base import Section
 from grpo.spec.cluster import ClusterFields
 from grpo.spec.environment import Environment, FilePath, Requirement
 from grpo.spec.mix import Mix
 from grpo.spec.sync_modes import AUTO, SYNC_MODES
 from grpo.spec.tracking import Tracking
-from grpo.spec.training import Algorithm, Evaluation, Lora, Training
+from grpo.spec.training import Evaluation, Lora, Training
 from grpo.spec.vllm_flags import check_extra_args
 
 API_VERSION: Final = "grpo.dev/v1alpha1"
@@ -80,8 +81,8 @@ class Model(Section):
 
 
 class Sampling(Section):
-    group_size: int = Field(8, ge=2, le=256)
-    """The number of completions that are sampled for each prompt."""
+    group_size: int = Field(8, ge=1, le=256)
+    """The number of completions that are sampled for each prompt. It can be 1 only if no advantage compares them."""
     max_tokens: int = Field(512, ge=1, le=131072)
     """The longest completion, in tokens. With several turns, the limit covers all of them and the replies between."""
     temperature: float = Field(1.0, ge=0.01, le=10)
@@ -136,9 +137,9 @@ class Sandbox(Section):
 
 
 class Scorer(Section):
-    gpus: int = Field(0, ge=0, le=1)
-    """With 1, the frozen models get a GPU of their own. With 0, they share the trainer's device, and a trainer of
-    several ranks shards the KL term's reference over them."""
+    gpus: int = Field(0, ge=0, le=16)
+    """With 1, the frozen models get a GPU of their own. With more, vLLM spreads each teacher over them. With 0, they
+    share the trainer's device, and a trainer of several ranks shards the KL term's reference over them."""
 
 
 class WeightSync(Section):
@@ -209,7 +210,7 @@ class RunSpec(ClusterFields):
     """The sandbox for code that the model wrote. The `code` reward implies it. Set it, if only to `{}`, where your
     own code uses `grpo.sandbox`."""
     scorer: Scorer = Scorer()
-    """The scorer serves reward models and the KL term's reference. It starts only if the run has either."""
+    """The scorer serves reward models, teachers and the KL term's reference. It starts only if the run has any."""
     weight_sync: WeightSync = WeightSync()
     """These settings control how new weights reach the samplers."""
     checkpoint: Checkpoint = Checkpoint()
@@ -262,6 +263,38 @@ class RunSpec(ClusterFields):
     def reward_models(self) -> list[str]:
         rewards = (reward for environment in self.environments for reward in environment.rewards or ())
         return list(dict.fromkeys(reward.model for reward in rewards if reward.model))
+
+    @property
+    def trains(self) -> bool:
+        return not (self.evaluate_only or self.check_sync)
+
+    @property
+    def teachers(self) -> dict[str, Teacher]:
+        """The teachers that some environment learns from, by the path of the field that names each."""
+        return {
+            f"spec.environments[{index}].teacher" if each.teacher else "spec.algorithm.teacher": own
+            for index, each in enumerate(self.environments)
+            if (own := each.teacher or self.algorithm.teacher)
+        }
+
+    def teacher_of(self, environment: str) -> Teacher | None:
+        own = (each.teacher for each in self.environments if each.name == environment)
+        return next(own, None) or self.algorithm.teacher
+
+    @property
+    def critic(self) -> Critic | None:
+        """The critic's settings, if the run trains one."""
+        return (
+            self.algorithm.critic or Critic()
+            if self.algorithm.advantage == "critic" and self.trains
+            else None
+        )
+
+    @model_validator(mode="after")
+    def _algorithm_fits(self) -> Self:
+        if fault := next(contradictions(self), None):
+            raise ValueError(fault)
+        return self
 
     @model_validator(mode="after")
     def _a_group_for_each_update(self) -> Self:

@@ -1,4 +1,4 @@
-"""Defines the sections of the spec for the loss, the trainer and the evaluation."""
+"""Defines the sections of the spec for the trainer and the evaluation."""
 
 import math
 from typing import Literal, Self
@@ -6,41 +6,6 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from grpo.spec.base import Section
-
-
-class Algorithm(Section):
-    loss: Literal["dapo", "grpo", "dr_grpo", "bnpo", "cispo", "gspo"] = "dapo"
-    """`dapo`, `grpo`, `dr_grpo` and `bnpo` are PPO's clipped loss, averaged in different ways. `cispo` caps the
-    ratio instead of dropping the token, and `gspo` has one ratio for a whole completion."""
-    clip: float = Field(0.2, gt=0, lt=1)
-    """The ratio of a token's new probability to its old one is clipped below at 1 minus this."""
-    clip_high: float | None = Field(None, gt=0)
-    """The probability ratio is clipped above at 1 plus this. If unset, it is `clip`, or 4 for `cispo`."""
-    scale_rewards: Literal["group", "batch", "none"] = "group"
-    """Advantages are divided by the standard deviation of the rewards in the `group`, in the whole `batch`, or by
-    nothing."""
-    mask_truncated: bool = False
-    """If true, completions that hit `maxTokens` are left out of the loss. Their rewards still count in the baseline."""
-    refills: int = Field(0, ge=0, le=15)
-    """A group whose rewards are all equal is replaced by one from another row, up to this many times."""
-    importance_correction: Literal[
-        "ratio", "none", "token_truncate", "token_mask", "sequence_truncate", "sequence_mask"
-    ] = "ratio"
-    """This chooses how the gap between sampler and trainer is corrected. With `ratio`, the old probability is the
-    sampler's. Otherwise it is the trainer's, and unless this is `none`, the loss is weighted by the ratio of the
-    two, for each token or for each sequence."""
-    importance_cap: float = Field(3.0, ge=1)
-    """An importance weight over this is cut down to it (`truncate`) or set to 0 (`mask`)."""
-    mini_batches: int = Field(1, ge=1, le=4096)
-    """A batch's groups are split into this many parts, with an optimizer update for each."""
-    epochs: int = Field(1, ge=1, le=64)
-    """The number of passes over a batch's mini-batches."""
-    kl_coef: float = Field(0.0, ge=0)
-    """The weight of a KL penalty against a frozen copy of `model`."""
-    kl_correction: bool = True
-    """If true, each token's KL estimate is weighted by its probability ratio, which makes the gradient unbiased."""
-    replay_routing: bool = True
-    """If true, the trainer sends each token of a mixture of experts through the experts that the sampler chose."""
 
 
 class Lora(Section):

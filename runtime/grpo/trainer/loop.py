@@ -15,8 +15,8 @@ from typing import Any
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import AttemptRequest, Batch, Kind, Progress, Schedule, Version
 from grpo.clients.rollout import RolloutClient
-from grpo.clients.scorer import ScorerClient
-from grpo.models.pretrained import locate_model
+from grpo.clients.scorer import ScorerClient, wanted_for
+from grpo.models.pretrained import locate_critic, locate_model
 from grpo.models.trained.kinds import origin_of
 from grpo.outputs import failures
 from grpo.outputs.checkpoint import ORIGIN, PLACES, SOLVED, Origin
@@ -94,15 +94,19 @@ class Trainer:
 
         self.trackers = Trackers(settings.run, outputs, self._step)
         self._rank_group, self._replicas = start_ranks(
-            settings, self._source, rollout, heartbeat, self._attempt, joined
+            settings,
+            self._source,
+            rollout,
+            heartbeat,
+            self._attempt,
+            joined,
+            locate_critic(spec, settings.base, inputs.revisions),
         )
         if state.step:
             self._rank_group.call(Learner.restore, outputs.checkpoint(state.step), weights_only=False)
         elif first_weights:
             load_start(self._rank_group, first_weights, self._source)
-        self._scorer = (
-            ScorerClient(settings.token, heartbeat) if settings.plan.reference == "scorer" else None
-        )
+        self._scorer = ScorerClient(settings.token, heartbeat)
         self._journal = Journal(outputs, spec.evaluation, state.step, state.journal_sizes)
         self._checkpoints = checkpoints.CheckpointWriter(outputs, spec, self._rank_group)
         self._probe = Probe(spec, self._rank_group, self._replicas, inputs.max_model_len)
@@ -174,8 +178,10 @@ class Trainer:
             batch = self._collect("train", self._step + 1)
         collected_at = time.monotonic()
         places = self._places and self._places.after(batch.groups)
-        if self._scorer:
-            self._scorer.add_missing_references(batch.groups)
+        for group in batch.groups:
+            if group.row is None:  # A group from Atropos has not been through an env worker.
+                wanted = wanted_for(self._spec, group.environment)
+                self._scorer.add_logprobs(group.prompt_ids, group.sequences, wanted)
         self._replicas.release_gpu_memory()
         learned = self._rank_group.learn(batch.groups, self._step + 1)
         self._skipped_steps = self._skipped_steps + 1 if learned["skipped_updates"] else 0
@@ -204,9 +210,17 @@ class Trainer:
         self._report_step(metrics)
 
     def _report_step(self, metrics: dict[str, Any]) -> None:
-        shown = ("reward", "loss", "logprob_diff", "completion_tokens", "step_seconds")
+        shown = (
+            "reward",
+            "teacher_kl",
+            "value_loss",
+            "loss",
+            "logprob_diff",
+            "completion_tokens",
+            "step_seconds",
+        )
         figures = ", ".join(
-            f"{name} {round(metrics[name], 4)}" for name in shown if metrics[name] is not None
+            f"{name} {round(metrics[name], 4)}" for name in shown if metrics.get(name) is not None
         )
         log.info("step %d: %s", self._step, figures, extra={"figures": metrics})
         self.trackers.write(self._step, "train", metrics)

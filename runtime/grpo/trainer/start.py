@@ -34,6 +34,7 @@ def start_ranks(
     heartbeat: Heartbeat,
     attempt: int,
     joined: JoinedRanks | None = None,
+    critic: Pretrained | None = None,
 ) -> tuple[RankGroup, SyncedReplicas]:
     spec = settings.spec
     if spec.weight_sync.sleep or (settings.plan.shares_gpu and spec.inference.gpu_memory_utilization):
@@ -47,7 +48,7 @@ def start_ranks(
         if settings.plan.shares_frozen_weights
         else {}
     )
-    rank_group = (joined or join_ranks(settings, heartbeat)).load(spec, settings.plan, source, frozen)
+    rank_group = (joined or join_ranks(settings, heartbeat)).load(spec, settings.plan, source, frozen, critic)
     return rank_group, SyncedReplicas(
         settings, rollout, heartbeat, weights_to_sync(rank_group, settings.plan)
     )

@@ -19,7 +19,7 @@ from grpo.env.rewards.scores import ARGUMENTS, PARTS, Call, Scores, numbers, sco
 from grpo.env.user_code.code import Code, Signature
 from grpo.env.user_code.lookup import examine, find_code, require_columns
 from grpo.env.user_code.pool import Fault, Process, ProcessPool, TimedOut
-from grpo.models.pretrained import locate, pinned, read_config, require_weights
+from grpo.models.pretrained import is_classifier, locate, pinned, read_config, require_weights
 from grpo.plumbing.connection import Refused
 from grpo.plumbing.waiting import in_thread
 from grpo.spec import RunSpec, SpecError
@@ -160,7 +160,7 @@ class Model(LoadedReward):
         require_weights(source, self.field)
         if source.revision:
             revisions[self.model] = source.revision
-        if not any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
+        if not is_classifier(config):
             raise SpecError(f"{self.field}: {self.model} is not a sequence classifier")
         if (self._label or config.num_labels > 1) and self._label not in config.label2id:
             raise SpecError(f"{field}.args.label: must be one of {', '.join(config.label2id)}")

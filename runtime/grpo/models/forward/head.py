@@ -30,18 +30,31 @@ class Head:
         return torch.tanh(logits / self.cap) * self.cap if self.cap else logits
 
 
-def logprobs_at(logits: Tensor, targets: Tensor, temperatures: Tensor) -> Tensor:
+def logprobs_at(logits: Tensor, targets: Tensor, temperatures: Tensor, with_entropy: bool = False) -> Tensor:
+    """With `with_entropy`, each row of the result has the logprob and then the entropy of its distribution."""
     logits = logits.float() / temperatures[:, None]
     # This uses a comparison instead of a gather, because its gradient is elementwise and so compiles into the same
     # kernel.
     chosen = torch.arange(logits.shape[1], device=logits.device) == targets[:, None]
-    return torch.where(chosen, logits, 0).sum(1) - logits.logsumexp(1)
+    total = logits.logsumexp(1)
+    logprobs = torch.where(chosen, logits, 0).sum(1) - total
+    if not with_entropy:
+        return logprobs
+    every = (logits - total[:, None]).clamp(min=-1e4)  # A model may rule a token out with minus infinity.
+    return torch.stack([logprobs, -(every.exp() * every).sum(1)], dim=1)
 
 
 def chosen_logprobs(
-    hidden: Tensor, targets: Tensor, temperatures: Tensor, weight: Tensor, bias: Tensor | None, head: Head
+    hidden: Tensor,
+    targets: Tensor,
+    temperatures: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    head: Head,
+    with_entropy: bool = False,
 ) -> Tensor:
-    return logprobs_at(head(torch.nn.functional.linear(hidden, weight, bias).float()), targets, temperatures)
+    logits = head(torch.nn.functional.linear(hidden, weight, bias).float())
+    return logprobs_at(logits, targets, temperatures, with_entropy)
 
 
 def in_chunks(

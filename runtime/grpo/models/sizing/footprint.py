@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from grpo.models.sizing.companions import NONE, Companions
 from grpo.models.sizing.memory import GIB, state_bytes, trainer_parts
 from grpo.models.sizing.shape import Shape
 from grpo.spec import RunSpec
@@ -30,7 +31,7 @@ DISK_MARGIN, SPARE_DISK_BYTES = 1.1, 5 * GIB
 class Footprint:
     shape: Shape
     spec: RunSpec
-    reward_parameters: int = 0
+    companions: Companions = NONE
 
     def host_by_pod(self) -> dict[Pod, dict[str, float]]:
         """Return the host memory of each pod that holds a model, in bytes by what takes it."""
@@ -45,12 +46,14 @@ class Footprint:
 
     def rank(self, rank: int) -> dict[str, float]:
         """Return the host memory of one of the trainer's ranks."""
-        layout, training = self._layout, self.spec.training
+        layout = self._layout
         parts: dict[str, float] = {"processes": self._process(layout.trainer_gpus)}
         if not layout.trainer_gpus:
-            parts["training"] = sum(trainer_parts(self.shape, self.spec, self._sample_tokens).values())
+            parts["training"] = sum(
+                trainer_parts(self.shape, self.spec, self._sample_tokens, self.companions).values()
+            )
         if rank < layout.shard_ranks:
-            parts["checkpoint copy"] = state_bytes(self.shape, training) / layout.shard_ranks
+            parts["checkpoint copy"] = self._checkpoint_bytes / layout.shard_ranks
         if rank == 0:
             parts["batch"] = self._batch_tokens * BATCH_TOKEN_BYTES
             parts["export"] = min(EXPORT_BYTES, self._model_bytes)
@@ -63,14 +66,14 @@ class Footprint:
         trained = state_bytes(self.shape, spec.training)
         # A new checkpoint or model is whole before an old one is deleted.
         parts: dict[str, float] = {
-            "checkpoints": (spec.checkpoint.keep + best + 1) * trained,
+            "checkpoints": (spec.checkpoint.keep + best + 1) * self._checkpoint_bytes,
             "models": (2 + best) * (self._model_bytes if spec.output.merged_model else trained / 3),
             "samples": min(samples, MOST_SAMPLES_BYTES),
         }
         if spec.evaluate_only:
             parts = {"samples": parts["samples"]}
         if spec.storage.model_cache_claim is None:
-            downloaded = self.reward_parameters + self.shape.parameters * (
+            downloaded = self.companions.parameters + self.shape.parameters * (
                 not spec.model.name.startswith("/")
             )
             parts["downloads"] = downloaded * DOWNLOAD_BYTES
@@ -95,7 +98,10 @@ class Footprint:
             return {role: CPU_PROCESS_BYTES + (self._model_bytes if self.spec.training.start_from else 0)}
         if role == Role.SCORER:
             reference = self._model_bytes if layout.reference == "scorer" and not pod.gpus else 0
-            return {role: self._process(pod.gpus) + reference + self.reward_parameters * layout.dtype_bytes}
+            others = self.companions
+            loaded = others.reward_parameters + (0 if layout.trainer_gpus else others.teacher_parameters)
+            servers = len(others.teachers) * (1 + pod.gpus) if self.spec.scorer.gpus > 1 else 0
+            return {role: (1 + servers) * self._process(pod.gpus) + reference + loaded * layout.dtype_bytes}
         return {}
 
     def _process(self, gpus: int) -> int:
@@ -104,6 +110,12 @@ class Footprint:
     @cached_property
     def _layout(self) -> Plan:
         return plan(self.spec)
+
+    @property
+    def _checkpoint_bytes(self) -> int:
+        return sum(
+            state_bytes(each, self.spec.training) for each in self.companions.trained(self.shape, self.spec)
+        )
 
     @property
     def _model_bytes(self) -> int:

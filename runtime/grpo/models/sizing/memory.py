@@ -1,9 +1,10 @@
 """Estimates the GPU memory that a run needs, and finds settings with which it fits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from grpo.models.sizing.companions import NONE, Companions
 from grpo.models.sizing.shape import Shape
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.plan import Plan, Role, plan
@@ -27,6 +28,8 @@ SENDING_BYTES = GIB
 NCCL_BYTES = GIB
 """The buffers through which a rank exchanges shards with the others."""
 LOGITS_BYTES, CPU_LOGITS_BYTES = 2 * GIB, GIB // 2
+SCORING_BYTES = 6 * GIB
+"""A teacher's vLLM leaves this much of each GPU free, for the logits of the samples that it scores."""
 SLACK = 1.1
 """PyTorch holds this many times the activations' size, since micro-batches differ in shape."""
 
@@ -65,9 +68,24 @@ def _trained(shape: Shape, training: Training) -> int:
     return shape.adapter_parameters(lora.rank, lora.experts) if (lora := training.lora) else shape.parameters
 
 
-def trainer_parts(shape: Shape, spec: RunSpec, max_model_len: int) -> dict[str, float]:
+def trainer_parts(
+    shape: Shape, spec: RunSpec, max_model_len: int, companions: Companions = NONE
+) -> dict[str, float]:
     """Return the bytes that a rank's tensors take on its device at the peak of a step, by what they are for."""
-    layout, training = plan(spec), spec.training
+    layout = plan(spec)
+    parts = _model_parts(shape, spec.training, layout, max_model_len)
+    for critic in companions.trained(shape, spec)[1:]:
+        alone = replace(layout, reference=None, shares_weights=False, shares_gpu=False)
+        # The two models take turns, so what either needs only during a pass is counted once.
+        for name, size in _model_parts(critic, spec.training, alone, max_model_len).items():
+            parts[name] = max(parts[name], size) if name in _DURING_A_PASS else parts.get(name, 0) + size
+    return parts
+
+
+_DURING_A_PASS = ("activations", "gathered weights", "whole gradients")
+
+
+def _model_parts(shape: Shape, training: Training, layout: Plan, max_model_len: int) -> dict[str, float]:
     shards, dtype_bytes, on_gpu = layout.shard_ranks, layout.dtype_bytes, layout.trainer_gpus > 0
     trained, tokens = _trained(shape, training), max(training.tokens_at_once(on_gpu), max_model_len)
     kept = tokens * shape.activations_per_token(training.gradient_checkpointing) * dtype_bytes
@@ -108,12 +126,12 @@ class Estimator:
     shape: Shape
     max_model_len: int
     gpu_bytes: float
-    reward_parameters: int = 0
+    companions: Companions = NONE
 
     def by_pod(self, spec: RunSpec) -> dict[str, dict[Role, float]]:
         """Return the bytes that each role takes on one of its pod's GPUs, at the moment when their sum is largest."""
         layout = plan(spec)
-        parts = trainer_parts(self.shape, spec, self.max_model_len)
+        parts = trainer_parts(self.shape, spec, self.max_model_len, self.companions)
         working = parts.pop("gradients") + parts.pop("activations")
         held = sum(parts.values()) + (NCCL_BYTES if layout.trainer_ranks > 1 else 0)
         needs = {
@@ -180,7 +198,15 @@ class Estimator:
 
     def _scorer(self, spec: RunSpec, dtype_bytes: int) -> float:
         reference = self.shape.parameters if plan(spec).reference == "scorer" else 0
-        return (reference + self.reward_parameters) * dtype_bytes + 2 * LOGITS_BYTES
+        own = (reference + self.companions.reward_parameters) * dtype_bytes + 2 * LOGITS_BYTES
+        if (gpus := spec.scorer.gpus) < 2:
+            return own + self.companions.teacher_parameters * dtype_bytes
+        # The teachers get equal shares, so the largest decides.
+        sizes = [
+            each.parameters * dtype_bytes + each.cache_bytes_per_token(dtype_bytes) * self.max_model_len
+            for each in self.companions.teachers
+        ]
+        return own + len(sizes) * (max(sizes, default=0) / gpus + CONTEXT_BYTES + VLLM_BYTES + SCORING_BYTES)
 
 
 def _on_more_gpus(savings: dict[str, Any], nodes_now: int) -> Iterator[dict[str, Any]]:

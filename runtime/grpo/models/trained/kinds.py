@@ -18,6 +18,7 @@ from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError
 from grpo.plumbing.retries import retry_hub_requests
 from grpo.spec import RunSpec, SpecError
+from grpo.spec.environment import Environment
 from grpo.spec.plan import plan
 from grpo.spec.run import POLICY
 
@@ -150,14 +151,14 @@ def hub_adapter(name: str, field: str) -> Path | None:
 
 def origin_of(spec: RunSpec, inputs: Inputs, source: Pretrained, step: int) -> Origin:
     chats = sorted((each for each in spec.environments if each.chat_template), key=lambda each: -each.weight)
-    tasks = (
-        f"{each.name} ({', '.join(reward.label for reward in each.rewards or ()) or 'its own reward'})"
-        for each in spec.environments
-    )
+    tasks = (f"{each.name} ({_rewards_of(each)})" for each in spec.environments)
+    teachers = dict.fromkeys(Path(each.name).name for each in spec.teachers.values())
     facts = {
         "Steps": step,
         "Environments and rewards": "; ".join(tasks),
         "Loss": spec.algorithm.loss,
+        "Advantage": spec.algorithm.advantage,
+        **({"Teacher": ", ".join(teachers)} if teachers else {}),
         "Learning rate": spec.training.learning_rate,
         "Prompts in a step": spec.training.prompts_per_step,
         "Completions for a prompt": spec.sampling.group_size,
@@ -171,6 +172,11 @@ def origin_of(spec: RunSpec, inputs: Inputs, source: Pretrained, step: int) -> O
         chat_templates={each.name: inputs.chat_templates.get(each.name) for each in chats},
         facts={name: str(value) for name, value in facts.items()},
     )
+
+
+def _rewards_of(environment: Environment) -> str:
+    named = ", ".join(each.label for each in environment.rewards or ())
+    return named or ("its own reward" if environment.may_reward_itself else "no reward")
 
 
 def is_hub_name(name: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from grpo.spec import sync_modes
+from grpo.spec.algorithm import WITHOUT_GROUPS, Critic, Teacher
 from grpo.spec.base import is_within
 from grpo.spec.cluster import Lifecycle, Storage
 from grpo.spec.environment import (
@@ -71,6 +72,14 @@ def rules_for(model: type[BaseModel]) -> list[Rule]:
             rules.append(_rule(rule, "would be open to code that the model wrote", f"sandbox.{field}"))
     if model is Environment:
         rules += _environment_rules()
+    if model is Teacher:
+        rules.append(_rule("!has(self.revision) || !has(self.url)", "has no effect with url", "revision"))
+        rule = "!has(self.tokenVariable) || has(self.url)"
+        rules.append(_rule(rule, "has no effect without url", "tokenVariable"))
+    if model is Critic:
+        rules.append(
+            _rule("!has(self.revision) || has(self.model)", "has no effect without model", "revision")
+        )
     if model is Storage:
         rules.append(
             _rule("!has(self.size) || !has(self.existingClaim)", "has no effect with existingClaim", "size")
@@ -82,7 +91,7 @@ def rules_for(model: type[BaseModel]) -> list[Rule]:
             rule = f"!has(self.{field}) || !self.{field}.exists(key, key.matches('{RESERVED_KEYS}'))"
             rules.append(_rule(rule, "holds a reserved key", field))
     if model is RunSpec:
-        rules += [*_content_rules(), *_layout_rules(), *_edit_rules()]
+        rules += [*_content_rules(), *_algorithm_rules(), *_layout_rules(), *_edit_rules()]
     if model is GRPORun:
         rules += _run_rules()
     return rules
@@ -106,7 +115,6 @@ def _environment_rules() -> Iterator[Rule]:
     players = [f"has(self.{field})" for field in PLAYERS]
     own_rows = "has(self.atropos) || has(self.environmentFactory) || has(self.verifiers)"
     yield _rule(f"has(self.dataset) || {own_rows}", "is required", "dataset")
-    yield _rule(f"has(self.rewards) || has(self.atropos) || {' || '.join(players)}", "is required", "rewards")
     yield _rule(
         " + ".join(f"({each} ? 1 : 0)" for each in players) + " <= 1",
         f"set at most one of {', '.join(PLAYERS)}",
@@ -223,6 +231,68 @@ def _content_rules() -> Iterator[Rule]:
         "needs training.stragglers: replace",
         "training.sparePrompts",
     )
+
+
+def _algorithm_rules() -> Iterator[Rule]:
+    """Refuse what `contradictions` refuses. A test on a cluster checks that the two agree."""
+    advantage, common = _value("algorithm.advantage"), _has("algorithm.teacher")
+    rewards_itself = " || ".join(f"has(e.{field})" for field in (*PLAYERS, "atropos"))
+    weighted = "has(e.rewards) && e.rewards.exists(r, !has(r.weight) || r.weight != 0.0)"
+    rewarded = f"self.environments.exists(e, {rewards_itself} || ({weighted}))"
+
+    def some_teacher(condition: str = "true") -> str:
+        own, other = (condition.format(each) for each in ("e.teacher", "self.algorithm.teacher"))
+        return f"self.environments.exists(e, has(e.teacher) ? {own} : ({common} && {other}))"
+
+    refills, alone = f"{_value('algorithm.refills')} > 0", f"{_value('sampling.groupSize')} == 1"
+    spread_out = f"{_value('scorer.gpus')} > 1"
+    faults = [
+        (
+            "environments",
+            f"!{common} && self.environments.exists(e, !(has(e.rewards) || has(e.teacher) || {rewards_itself}))",
+            "rewards is required",
+        ),
+        (
+            "algorithm.critic",
+            f"{_has('algorithm.critic')} && {advantage} != 'critic'",
+            "needs algorithm.advantage: critic",
+        ),
+        (
+            "algorithm.scaleRewards",
+            f"{_value('algorithm.scaleRewards')} != 'group' && {advantage} != 'group'",
+            "has an effect only with algorithm.advantage: group",
+        ),
+        ("algorithm.advantage", f"{advantage} != 'group' && !{rewarded}", "has no effect without rewards"),
+        (
+            "algorithm.loss",
+            f"{_value('algorithm.loss')} == 'gspo' && ({advantage} == 'critic' || {some_teacher()})",
+            "cannot be gspo with a teacher or a critic",
+        ),
+        ("algorithm.refills", f"{refills} && {some_teacher()}", "must be 0 with a teacher"),
+        ("algorithm.refills", f"{refills} && {alone}", "needs a sampling.groupSize of at least 2"),
+        (
+            "sampling.groupSize",
+            f"{alone} && !({advantage} in {list(WITHOUT_GROUPS)}) && ({rewarded} || !{some_teacher()})",
+            "must be at least 2 for an advantage that compares a group's rewards",
+        ),
+        (
+            "sampling.temperature",
+            f"{_value('sampling.temperature')} != 1.0 && ({spread_out} || {some_teacher('has({}.url)')})",
+            "must be 1 with a teacher that vLLM serves",
+        ),
+        (
+            "scorer.gpus",
+            f"{spread_out} && !{some_teacher('!has({}.url)')}",
+            "can be over 1 only with a teacher that has no url",
+        ),
+        (
+            "evaluation.keepBest",
+            f"{_value('evaluation.keepBest')} && {some_teacher()} && !{rewarded}",
+            "needs rewards",
+        ),
+    ]
+    for field, fault, message in faults:
+        yield _rule(f"!({fault})", message, field)
 
 
 def _layout_rules() -> Iterator[Rule]:

@@ -23,11 +23,14 @@ from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.models.trained import weights
 from grpo.models.trained.kinds import Trained
+from grpo.outputs.checkpoint import CRITIC
 from grpo.plumbing.waiting import Stopped, in_thread, stop_requested
 from grpo.spec import RunSpec
 from grpo.spec.plan import Plan
-from grpo.trainer.learning import restoring, shards
-from grpo.trainer.learning.optimizer import Optimizer, learning_rate
+from grpo.trainer.learning import restoring
+from grpo.trainer.learning.critic import Critic
+from grpo.trainer.learning.optimizer import learning_rate
+from grpo.trainer.learning.trainable import Trainable
 from grpo.trainer.learning.weights import ExportedWeights
 
 if TYPE_CHECKING:
@@ -44,20 +47,28 @@ SUMS = (
     "fresh_tokens",
     "routed",
     "rerouted",
+    "value_loss",
 )
 
 
 class Learner:
     def __init__(
-        self, spec: RunSpec, layout: Plan, source: Pretrained, ranks: Ranks, frozen: Mapping[str, Tensor] = {}
+        self,
+        spec: RunSpec,
+        layout: Plan,
+        source: Pretrained,
+        ranks: Ranks,
+        frozen: Mapping[str, Tensor] = {},
+        critic: Pretrained | None = None,
     ) -> None:
-        """`frozen` has a replica's copy of the model's weights, if an adapter is to be trained on that."""
+        """`frozen` has a replica's copy of the model's weights, if an adapter is to be trained on that.
+
+        `critic` is the model that the critic starts from, if the run has one.
+        """
         self._spec, self.ranks = spec, ranks
         on_gpu, lora, dtype = ranks.device.type == "cuda", spec.training.lora, getattr(torch, layout.dtype)
         self._max_tokens = spec.training.tokens_at_once(on_gpu)
         self._own_reference = layout.reference == "trainer"
-        self._copied: Future[Any] | None = None
-        self._pinned: Future[shards.Copy] | None = None
         self.updating = False
         """This is true between the updates of one step, when the weights are no version and must not be saved."""
 
@@ -72,71 +83,89 @@ class Learner:
 
             loader.borrow(frozen)
             self.adapter = self.exported.adapter = adapter.Adapter(model, lora, spec.seed)
-        if ranks.sharded:  # The policy comes first, because it makes the shards that the optimizer takes.
-            self.policy = Policy(model, ranks, dtype, loader.read)
-            self.optimizer = Optimizer(model, spec.training, dtype, ranks)
-        else:  # The optimizer comes first, because the policy checks itself on the weights that it has cast.
-            loader.read()
-            self.optimizer = Optimizer(model, spec.training, dtype, ranks)
-            self.policy = Policy(model, ranks, dtype)
+        own = Trainable(loader, spec.training, dtype, ranks)
+        self.policy, self.optimizer = own.policy, own.optimizer
+        self.critic = Critic(spec, critic, ranks, dtype) if critic else None
+        self._trained = {"": own} | ({CRITIC: self.critic} if self.critic else {})
+        """The models that are trained, by their folder in a checkpoint."""
         self.experts = replayed(spec, model.config)
         if self.experts:
             self.policy.replay_routing(self.experts)
         self._reference = Policy.frozen(source, ranks, dtype) if self._own_reference and not lora else None
         compiled = on_gpu and dtype == torch.bfloat16
-        if compiled:
-            self.policy.compile()
-        if spec.training.gradient_checkpointing:
-            self.policy.recompute_layers()
+        for each in self._trained.values():
+            if compiled:
+                each.policy.compile()
+            if spec.training.gradient_checkpointing:
+                each.policy.recompute_layers()
         if compiled:
             self._warm_up()
         self._release_gpu_memory()
 
     def shares(self, groups: Sequence[Group]) -> list[Share]:
-        return shares_of(groups, self._spec, self._max_tokens, self.ranks.count, self.policy.packed)
+        packed = all(each.policy.packed for each in self._trained.values())
+        return shares_of(groups, self._spec, self._max_tokens, self.ranks.count, packed)
 
     def learn(self, groups: Sequence[Group], step: int) -> dict[str, Any]:
         """Take a step on a rank that has the whole batch."""
         return self.learn_share(self.shares(groups)[self.ranks.rank], step)
 
     def learn_share(self, share: Share, step: int) -> dict[str, Any]:
-        algorithm = self._spec.algorithm
-        self.optimizer.hold_gradients()
+        algorithm, critic = self._spec.algorithm, self.critic
+        for each in self._trained.values():
+            each.optimizer.hold_gradients()
         parts: list[Iterable[Pack]] = [self._packs(part) for part in share.mini_batches]
         if (updates := algorithm.epochs * len(parts)) > 1:
             parts = self._before_updates(parts, share.lacks_logprobs)
-        rate, sums, norms = learning_rate(self._spec.training, step), [], []
+        more: dict[str, Any] = {}
+        if critic:
+            parts = [list(part) for part in parts]
+            more = critic.estimate(list(itertools.chain(*parts)))
+        frozen = bool(critic and critic.warming_up)
+        rate, sums, norms, value_norms = learning_rate(self._spec.training, step), [], [], []
         for index in range(updates):
-            sums.append(
-                dict(zip(SUMS, self._backward(parts[index % len(parts)], step).tolist(), strict=True))
-            )
-            if self._copied:
-                self._copied.result()
+            totals = self._backward(parts[index % len(parts)], step, frozen)
+            sums.append(dict(zip(SUMS, totals.tolist(), strict=True)))
+            for each in self._trained.values():
+                each.wait_for_copy()
             self.updating = True
-            norms.append(self.optimizer.step(rate))
+            if not frozen:
+                norms.append(self.optimizer.step(rate))
+            if critic:
+                value_norms.append(critic.optimizer.step(critic.rate(step)))
+        flops = 2 * self._parameters if frozen else (4 if self.adapter else 6) * self._parameters
+        if critic:
+            critic.steps += 1
+            flops += (4 if self.adapter else 6) * critic.parameters
         self.updating = False
         free, total = torch.cuda.mem_get_info() if self.ranks.device.type == "cuda" else (0, 0)
         self._release_gpu_memory()
-        flops = (4 if self.adapter else 6) * self._parameters * int(sum(each["tokens"] for each in sums))
-        more = {"learning_rate": rate, "flops": flops, "gpu_memory_bytes": total - free or None}
-        return _metrics(sums, norms, bool(algorithm.kl_coef)) | more
+        more |= {
+            "learning_rate": 0.0 if frozen else rate,
+            "flops": flops * int(sum(each["tokens"] for each in sums)),
+            "gpu_memory_bytes": total - free or None,
+        }
+        values = _metrics(sums, norms, value_norms, bool(algorithm.kl_coef)) | more
+        return {
+            name: value if value is None or math.isfinite(value) else None for name, value in values.items()
+        }
 
     def logprobs(self, episodes: list[Episode]) -> Tensor:
         return self.policy.frozen_logprobs(self._pack(episodes)).cpu()
 
     def prepare_saving(self) -> None:
-        if self.ranks.device.type == "cuda" and self.ranks.in_first_copy:
-            self._pinned = in_thread(lambda: shards.pinned_buffers(self.optimizer))
+        for each in self._trained.values():
+            each.prepare_saving()
 
-    def save(self, folder: Path) -> Future[None]:
-        """Write this rank's shards in the background. The next update waits only for their copy to host memory."""
-        if not self.ranks.in_first_copy:  # The first copy's ranks hold the same values.
-            return in_thread(lambda: None)
-        copied = self._copied = in_thread(shards.copier(self.optimizer, self._pinned))
-        return in_thread(lambda: shards.write(copied.result(), folder, self.ranks.shard_index))
+    def save(self, folder: Path) -> Future[Any]:
+        """Write this rank's shards in the background."""
+        written = [each.save(folder / name) for name, each in self._trained.items()]
+        return in_thread(lambda: [each.result() for each in written])
 
     def restore(self, folder: Path, weights_only: bool) -> None:
         restoring.read(folder, self.optimizer, self.ranks, weights_only)
+        if self.critic and not weights_only:
+            self.critic.restore(folder)
         self.ranks.wait_for_all()
 
     def start_from(self, trained: Trained, base: Pretrained) -> None:
@@ -153,7 +182,8 @@ class Learner:
 
     def _release_gpu_memory(self) -> None:
         if self._spec.weight_sync.sleep:
-            self.optimizer.release_gradients()
+            for each in self._trained.values():
+                each.optimizer.release_gradients()
 
     def _pack(self, episodes: list[Episode]) -> Pack:
         return pack(episodes, self.ranks.device, self.experts)
@@ -175,16 +205,26 @@ class Learner:
                 batch.trainer_logprobs = self.policy.frozen_logprobs(batch)
         return parts
 
-    def _backward(self, batches: Iterable[Pack], step: int) -> Tensor:
-        """Accumulate the gradient, and return the totals named in `SUMS`. The host never waits for the GPU here."""
+    def _backward(self, batches: Iterable[Pack], step: int, frozen: bool = False) -> Tensor:
+        """Accumulate the gradients, and return the totals named in `SUMS`. The host never waits for the GPU here.
+
+        If the policy is `frozen`, it is only measured.
+        """
         sums = torch.zeros(len(SUMS), device=self.ranks.device)
         for batch in batches:
             if not self.updating and self.ranks.any(stop_requested.is_set()):
                 raise Stopped
-            logprobs = self.policy.logprobs(batch)
-            terms = loss_terms(logprobs, batch, self._spec.algorithm)
-            # The loss is multiplied by the number of ranks, because FSDP averages the gradients over them.
-            (terms.loss * self.ranks.count).backward()
+            entropies = None
+            if frozen:
+                logprobs = self.policy.frozen_logprobs(batch)
+            elif self._spec.algorithm.entropy_coef:
+                logprobs, entropies = self.policy.logprobs_and_entropies(batch)
+            else:
+                logprobs = self.policy.logprobs(batch)
+            terms = loss_terms(logprobs, batch, self._spec.algorithm, entropies)
+            if not frozen:
+                # The loss is multiplied by the number of ranks, because FSDP averages the gradients over them.
+                (terms.loss * self.ranks.count).backward()
             gap = (logprobs.detach() - batch.sampler_logprobs).abs().nan_to_num(0)
             known = ~batch.sampler_logprobs.isnan()
             real, fresh = batch.weights > 0, known & (batch.versions == step - 1)
@@ -198,6 +238,7 @@ class Learner:
                 gap * fresh,
                 fresh,
                 *self.policy.routing_differences(batch),
+                self.critic.backward(batch) if self.critic else gap[:0],
             )
             sums += torch.stack([values.sum(dtype=torch.float32) for values in each])
         return self.ranks.total(sums)
@@ -205,17 +246,24 @@ class Learner:
     def _warm_up(self) -> None:
         """Compile on a full micro-batch while vLLM starts."""
         # Until the first sync, the trainer's own copy of the weights may need the gradients' memory.
-        self.optimizer.release_gradients()
+        for each in self._trained.values():
+            each.optimizer.release_gradients()
         length = min(self._spec.sampling.max_tokens, 250)
         episode = Episode([0] * 7, [0] * length, [0.0] * length, advantage=0, weight=0)
-        self._backward([self._pack([episode] * max((self._max_tokens - 6) // length, 2))], 0)
-        self.policy.model.zero_grad()
+        batches = [self._pack([episode] * max((self._max_tokens - 6) // length, 2))]
+        if self.critic:
+            self.critic.estimate(batches)
+        self._backward(batches, 0)
+        for each in self._trained.values():
+            each.policy.model.zero_grad()
         # An unusual shape, such as a step's small last micro-batch, runs eagerly instead of compiling for half a
         # minute.
         torch.compiler.set_stance("eager_on_recompile")
 
 
-def _metrics(sums: list[dict[str, float]], norms: list[float], with_kl: bool) -> dict[str, Any]:
+def _metrics(
+    sums: list[dict[str, float]], norms: list[float], value_norms: list[float], with_kl: bool
+) -> dict[str, Any]:
     """Combine the updates' totals into the step's metrics.
 
     The logprob gaps come from the first update alone, since only its weights are a version that a sampler can have.
@@ -225,14 +273,17 @@ def _metrics(sums: list[dict[str, float]], norms: list[float], with_kl: bool) ->
         total = sum(update[of] for update in updates)
         return sum(update[name] for update in updates) / total if total else None
 
-    values = {
+    values: dict[str, Any] = {
         "loss": statistics.fmean(update["loss"] for update in sums),
-        "grad_norm": statistics.fmean(norms),
+        "grad_norm": statistics.fmean(norms) if norms else None,
         "logprob_diff": share("gap", "gap_tokens", sums[:1]),
         "fresh_logprob_diff": share("fresh_gap", "fresh_tokens", sums[:1]),
         "routing_diff": share("rerouted", "routed", sums[:1]),
         "clipped_fraction": share("clipped", "tokens", sums) or 0.0,
         "kl": share("kl", "tokens", sums) if with_kl else None,
-        "skipped_updates": sum(not math.isfinite(norm) for norm in norms),
+        "skipped_updates": sum(not math.isfinite(norm) for norm in norms + value_norms),
     }
-    return {name: value if value is None or math.isfinite(value) else None for name, value in values.items()}
+    if value_norms:
+        values["value_loss"] = statistics.fmean(update["value_loss"] for update in sums)
+        values["value_grad_norm"] = statistics.fmean(value_norms)
+    return values

@@ -101,15 +101,25 @@ class JoinedRanks(_Callers[Ranks]):
     """The ranks before they have a model."""
 
     def load(
-        self, spec: RunSpec, layout: Plan, source: Pretrained, frozen: Mapping[str, Tensor] = {}
+        self,
+        spec: RunSpec,
+        layout: Plan,
+        source: Pretrained,
+        frozen: Mapping[str, Tensor] = {},
+        critic: Pretrained | None = None,
     ) -> RankGroup:
-        return RankGroup(self.call(_learner, spec, layout, source, frozen), self._followers)
+        return RankGroup(self.call(_learner, spec, layout, source, frozen, critic), self._followers)
 
 
 def _learner(
-    ranks: Ranks, spec: RunSpec, layout: Plan, source: Pretrained, frozen: Mapping[str, Tensor]
+    ranks: Ranks,
+    spec: RunSpec,
+    layout: Plan,
+    source: Pretrained,
+    frozen: Mapping[str, Tensor],
+    critic: Pretrained | None,
 ) -> Learner:
-    return Learner(spec, layout, source, ranks, frozen)
+    return Learner(spec, layout, source, ranks, frozen, critic)
 
 
 def join_ranks(settings: Settings, heartbeat: Heartbeat) -> JoinedRanks:

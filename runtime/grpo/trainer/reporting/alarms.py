@@ -43,7 +43,8 @@ class Alarms:
                 f"spec.watchdog.logprobGap of {limit:g}; run `grpo check-sync`"
             )
             alarms.append(Alarm(type="SamplerDrift", reason="LogprobGap", message=message))
-        if len(self._recent) < WINDOW:
+        # A teacher has something to say about any sample, even one that was cut off.
+        if len(self._recent) < WINDOW or any("teacher_kl" in each for each in self._recent):
             return alarms
         if statistics.fmean(each["truncated_fraction"] for each in self._recent) >= MOSTLY_TRUNCATED:
             message = (
@@ -51,7 +52,9 @@ class Alarms:
                 f"spec.sampling.maxTokens from {self._spec.sampling.max_tokens}, or ask for shorter answers"
             )
             alarms.append(Alarm(type="NotLearning", reason="Truncated", message=message))
-        elif all(each["no_spread_fraction"] == 1 for each in self._recent):
+        elif self._spec.sampling.group_size > 1 and all(
+            each["no_spread_fraction"] == 1 for each in self._recent
+        ):
             message = (
                 f"in every group of the last {WINDOW} steps all rewards were equal, which teaches nothing; "
                 "the task is too hard or too easy, or the reward does not see the answers"

@@ -25,6 +25,12 @@ _BY_METRIC = {
     "reward": ("reward", "The last batch's mean reward"),
     "loss": ("loss", "Its loss"),
     "kl": ("kl", "Its mean KL estimate against the reference"),
+    "teacher_kl": ("teacher_kl", "Its mean logprob under the student less that under the teacher"),
+    "value_loss": ("value_loss", "The critic's loss on it"),
+    "explained_variance": (
+        "explained_variance_ratio",
+        "The share of its returns' variance that the critic foresaw",
+    ),
     "entropy": ("entropy", "Its mean negative sampler logprob"),
     "grad_norm": ("gradient_norm", "Its gradient's norm before clipping"),
     "logprob_diff": ("logprob_diff", "Its mean gap between trainer and sampler"),

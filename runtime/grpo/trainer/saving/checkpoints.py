@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from grpo.models.ranks import Ranks
-from grpo.outputs.checkpoint import STATE, State, first_fault, manifest, not_whole, read_state
+from grpo.outputs.checkpoint import CRITIC, STATE, State, first_fault, manifest, not_whole, read_state
 from grpo.outputs.files import write_atomically
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError
@@ -24,6 +24,8 @@ def verify(folder: Path, joined: JoinedRanks) -> State:
     state = read_state(folder)
     if fault := joined.call(_first_fault, folder, state.ranks):
         raise not_whole(folder, fault)
+    if state.critic:
+        verify(folder / CRITIC, joined)
     return state
 
 
@@ -73,17 +75,17 @@ class CheckpointWriter:
         """
         self.wait()
         learner = self._rank_group.learner
-        state = State(
-            step=step,
-            updates=learner.optimizer.updates,
-            ranks=learner.ranks.shard_ranks,
-            journal_sizes=journal_sizes,
-        )
-        partial = self._outputs.begin(self._outputs.checkpoint(step))
+        ranks, partial = learner.ranks.shard_ranks, self._outputs.begin(self._outputs.checkpoint(step))
+        state = State(step=step, updates=learner.optimizer.updates, ranks=ranks, journal_sizes=journal_sizes)
+        states = {partial: state}
+        if critic := learner.critic:
+            (partial / CRITIC).mkdir()
+            state.critic = critic.settings.key
+            states[partial / CRITIC] = State(step=critic.steps, updates=critic.optimizer.updates, ranks=ranks)
         for name, text in texts.items():
             write_atomically(partial / name, text)
         written = self._rank_group.call(Learner.save, partial)
-        self._saving = in_thread(lambda: self._finish(partial, state, written, then))
+        self._saving = in_thread(lambda: self._finish(partial, states, written, then))
 
     def check(self) -> None:
         """Raise the error of the background write, if it has failed."""
@@ -95,14 +97,17 @@ class CheckpointWriter:
         if saving:
             saving.result()
 
-    def _finish(self, partial: Path, state: State, written: Future[None], then: Callable[[], None]) -> None:
-        outputs = self._outputs
+    def _finish(
+        self, partial: Path, states: dict[Path, State], written: Future[None], then: Callable[[], None]
+    ) -> None:
+        outputs, state = self._outputs, states[partial]
         try:
             written.result()
             deadline = Deadline("the trainer's other ranks to write their shards", heeds_stop=False)
-            while not all(manifest(partial, rank).exists() for rank in range(state.ranks)):
-                deadline.check(pause=0.05)
-            write_atomically(partial / STATE, state.model_dump_json())
+            for folder, own in states.items():
+                while not all(manifest(folder, rank).exists() for rank in range(own.ranks)):
+                    deadline.check(pause=0.05)
+                write_atomically(folder / STATE, own.model_dump_json(exclude_none=True))
             outputs.complete(partial, outputs.checkpoint(state.step))
         finally:
             shutil.rmtree(partial, ignore_errors=True)

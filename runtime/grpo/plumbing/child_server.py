@@ -1,0 +1,61 @@
+"""Runs a server, such as vLLM, as a child process of a role."""
+
+import contextlib
+import re
+import subprocess
+import sys
+import threading
+from collections import deque
+
+import psutil
+
+from grpo.plumbing.connection import Connection, Unreachable
+from grpo.plumbing.progress import own_progress
+from grpo.plumbing.waiting import Deadline
+
+END_SECONDS = 30
+
+
+class ChildServer(subprocess.Popen[str]):
+    """A server process whose output is relayed and searched for errors, since vLLM's last line names no cause."""
+
+    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
+        super().__init__(
+            command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        )
+        self._errors: deque[str] = deque(maxlen=20)
+        self._relay = threading.Thread(target=self._relay_output, daemon=True)
+        self._relay.start()
+
+    def end(self, seconds: float = END_SECONDS) -> None:
+        """End the server and all its workers, so that the GPU's memory is free. After `seconds` they are killed."""
+        processes = [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]
+        self.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(seconds)
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.wait()
+        psutil.wait_procs(processes, timeout=END_SECONDS)
+
+    def cause(self) -> str:
+        self._relay.join(timeout=5)
+        causes = [each for each in self._errors if not re.search(r"See (root cause|stack trace)", each)]
+        return causes[-1] if causes else "it gave no reason"
+
+    def _relay_output(self) -> None:
+        for line in self.stdout or ():
+            sys.stderr.write(line)
+            if found := re.search(r"\b(\w+Error|error): .+", line):
+                self._errors.append(found[0])
+
+
+def comes_up(server: ChildServer, connection: Connection) -> bool:
+    deadline = Deadline(f"{connection.name} to start", progress=own_progress)
+    while server.poll() is None:
+        with contextlib.suppress(Unreachable):
+            connection.call("GET", "/health", timeout=2)
+            return True
+        deadline.check(pause=0.5)
+    return False
