@@ -10,6 +10,10 @@ shared: {}
 stale:
   overrides: [training.maxStaleness=1]
 
+# Sampling may run four steps ahead, and a step takes the first groups that finish.
+asynchronous:
+  overrides: [training.maxStaleness=4, training.stragglers=replace]
+
 # This repeats `shared` on the compile caches that the earlier cases left, and also saves a checkpoint.
 warm:
   overrides: [checkpoint.everySteps=6]

@@ -15,3 +15,15 @@ trl-tuned-32:
 # trainer's. It is the fastest setting found for TRL on workload W1.
 trl-tuned-no-correction:
   options: [--tuned, --correction=none]
+
+# Liger's kernels replace the compiled layers, and the loss never holds all the logits. It needs `liger-kernel`.
+trl-liger:
+  options: [--liger, --correction=none]
+
+# These three are for the long samples of W2 to W4, of which a micro-batch and the cache hold fewer.
+trl-long-1:
+  options: [--tuned, --correction=none, --micro-batch=1, --cache-fraction=0.5]
+trl-long-2:
+  options: [--tuned, --correction=none, --micro-batch=2, --cache-fraction=0.5]
+trl-long-liger:
+  options: [--liger, --correction=none, --micro-batch=4, --cache-fraction=0.5]

@@ -1,4 +1,4 @@
-"""This script trains a simple GRPORun with TRL's GRPOTrainer and a vLLM in the same process.
+"""This module trains a simple GRPORun with TRL's GRPOTrainer and a vLLM in the same process.
 
 The `versus-trl` and `learning` benchmarks start it in place of `grpo run`. It takes the same file, `--output` and
 `--set`, and it also writes metrics.jsonl.
@@ -21,6 +21,7 @@ from transformers import AutoConfig, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation import vllm_generation
 
+from benchmarks import trl_turns
 from grpo.env.rewards import builtin
 from grpo.models.sizing.shape import Shape
 from grpo.plumbing.settings import LOOPBACK, free_port
@@ -62,10 +63,18 @@ class MetricsWriter(TrainerCallback):
         self._file, self._score, self._row, self._since = file, score, {}, 0.0
 
     def reward(
-        self, completions: list[Any], completion_ids: list[Any], solution: list[str], **_: Any
+        self,
+        completions: list[Any],
+        completion_ids: list[Any],
+        solution: list[str],
+        written: list[int] | None = None,
+        **_: Any,
     ) -> list[float]:
         rewards = list(map(self._score, (each[0]["content"] for each in completions), solution))
-        self._row = {"reward": statistics.fmean(rewards), "completion_tokens": sum(map(len, completion_ids))}
+        tokens = sum(
+            written or map(len, completion_ids)
+        )  # As in our own figure, a tool's replies do not count.
+        self._row = {"reward": statistics.fmean(rewards), "completion_tokens": tokens}
         # This time covers TRL's weight sync, its sampling, and any forward pass for the sampler's correction.
         self._row["seconds_before_update"] = time.monotonic() - self._since
         return rewards
@@ -103,6 +112,21 @@ def dataset_of(spec: RunSpec, base: Path) -> Dataset:
     )
 
 
+def rollout_of(spec: RunSpec, base: Path) -> Callable[..., dict[str, Any]] | None:
+    [environment] = spec.environments
+    if not environment.agent:
+        return None
+    file, name = environment.agent.split(":")
+    agent = runpy.run_path(str(base / file))[name]
+
+    def rollout(prompts: list[Any], trainer: GRPOTrainer) -> dict[str, Any]:
+        generate = functools.partial(trainer.vllm_generation.generate, images=None, num_generations=1)
+        limits = environment.max_turns, spec.sampling.max_tokens
+        return trl_turns.play(prompts, generate, trainer.processing_class, agent, *limits)
+
+    return rollout
+
+
 def set_vllm_cache_size(tokens: int, model: str) -> None:
     """Give vLLM a key-value cache for exactly this many tokens.
 
@@ -129,6 +153,9 @@ def main() -> None:
         "--cache-fraction", type=float, default=1, help="the part of a batch that fits in vLLM's cache"
     )
     parser.add_argument("--tuned", action="store_true", help="compile the layers, and have vLLM make no text")
+    parser.add_argument(
+        "--liger", action="store_true", help="use Liger's kernels, which never hold all logits"
+    )
     args = parser.parse_args()
     spec, base = load_run(args.file, args.set).spec, args.file.parent
     training, sampling = spec.training, spec.sampling
@@ -154,6 +181,7 @@ def main() -> None:
         model_init_kwargs={"dtype": torch.float32},
         bf16=True,
         gradient_checkpointing=False,
+        use_liger_kernel=args.liger,
         beta=0.0,
         use_vllm=True,
         vllm_mode="colocate",
@@ -167,7 +195,12 @@ def main() -> None:
     )
     writer = MetricsWriter(args.output / "metrics.jsonl", reward_of(spec, base, args.output))
     trainer = GRPOTrainer(
-        spec.model.name, writer.reward, config, train_dataset=dataset_of(spec, base), callbacks=[writer]
+        spec.model.name,
+        writer.reward,
+        config,
+        train_dataset=dataset_of(spec, base),
+        callbacks=[writer],
+        rollout_func=rollout_of(spec, base),
     )
     if args.tuned:
         # cuDNN's attention is slow here because it builds a new plan for each new shape of input.

@@ -9,11 +9,13 @@ import hashlib
 import importlib.metadata
 import json
 import os
+import random
 import sys
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from transformers import AutoTokenizer
 
 from benchmarks.catalog import CASES, PEERS, WORKLOADS, Case
 from benchmarks.common import add_set_option, training_command
@@ -27,13 +29,31 @@ from grpo.spec.run import POLICY
 
 CACHE_VARIABLES = ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 MODEL_FILES = ["*.json", "*.jinja", "*.safetensors"]
+LONG_PROMPTS = 1024
 
 
-def overrides_of(case: Case, args: argparse.Namespace) -> list[str]:
+def prompts_for(args: argparse.Namespace) -> Path:
+    """Return the file of prompts. A workload that asks for long ones gets questions that are joined at random."""
+    annotations = getattr(load_run(WORKLOADS[args.workload]).metadata, "annotations", {})
+    if not (tokens := int(annotations.get("promptTokens", 0))):
+        return args.data
+    tokenizer, generator = AutoTokenizer.from_pretrained(args.model), random.Random(0)
+    questions = [json.loads(line)["question"] + "\n" for line in args.data.read_text().splitlines()]
+    encoded = tokenizer(questions, add_special_tokens=False)["input_ids"]
+    with (file := args.output / "prompts.jsonl").open("w") as lines:
+        for _ in range(LONG_PROMPTS):
+            ids: list[int] = []
+            while len(ids) < tokens:
+                ids += generator.choice(encoded)
+            print(json.dumps({"question": tokenizer.decode(ids[:tokens])}), file=lines)
+    return file
+
+
+def overrides_of(case: Case, prompts: Path, args: argparse.Namespace) -> list[str]:
     """List the changes to the workload's spec. Those from `--set` apply to our own cases and not to a peer."""
     given = {
         "model.name": args.model,
-        "environments[0].dataset.path": str(args.data),
+        "environments[0].dataset.path": str(prompts),
         "training.steps": args.steps,
     }
     inputs = [f"{field}={json.dumps(value)}" for field, value in given.items()]
@@ -74,12 +94,12 @@ def check_token_limit(case: Case, result: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def run_case(name: str, args: argparse.Namespace) -> dict[str, Any]:
+def run_case(name: str, prompts: Path, args: argparse.Namespace) -> dict[str, Any]:
     case, workload, folder = CASES[name], WORKLOADS[args.workload], args.output / name
     folder.mkdir(parents=True)
     caches = (args.caches or args.output / "caches") / ("trl" if case.is_peer else "grpo")
     variables = os.environ | {each: str(caches / each.lower()) for each in CACHE_VARIABLES}
-    overrides = overrides_of(case, args)
+    overrides = overrides_of(case, prompts, args)
     spec = load_run(workload, overrides).spec
     command = training_command(workload, folder, overrides, case.program)
     result = {"command": command, "empty_caches": not caches.exists()}
@@ -110,9 +130,7 @@ def step_count(text: str) -> int:
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workload", choices=WORKLOADS, default="w1", help="the workload to train")
     parser.add_argument("--model", required=True, help="a hub name, or a folder's full path")
-    parser.add_argument(
-        "--data", required=True, type=full_path, help="the prompts; for w1, GSM8K's train.jsonl"
-    )
+    parser.add_argument("--data", required=True, type=full_path, help="GSM8K's train.jsonl")
     parser.add_argument("--output", required=True, type=new_folder, help="a new folder")
     parser.add_argument("--steps", type=step_count, default=10, help="the training steps in each case")
     parser.add_argument(
@@ -140,8 +158,10 @@ def run(args: argparse.Namespace) -> None:
         "sha256": input_hashes(WORKLOADS[args.workload], args.model, args.data),
         "cases": results,
     }
+    args.output.mkdir(parents=True)
+    prompts = prompts_for(args)
     for case in dict.fromkeys(args.only):
-        results[case] = run_case(case, args)
+        results[case] = run_case(case, prompts, args)
         speeds = {
             name: each["tokens_per_second"]["median"] for name, each in results.items() if "steps" in each
         }

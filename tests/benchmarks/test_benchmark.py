@@ -5,12 +5,16 @@ import json
 import os
 import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
+import tiny_model
+from benchmarks import trl_turns
 from benchmarks.catalog import CASES, WORKLOADS
 from benchmarks.gpu_meter import measure
-from benchmarks.versus_trl import check_token_limit, input_hashes
+from benchmarks.versus_trl import check_token_limit, input_hashes, prompts_for
 
+from grpo.agent import Step
 from grpo.results.figures import COLD_STEPS
 from grpo.spec.training import Training
 
@@ -59,3 +63,35 @@ def test_other_weights_change_their_hash_alone(model, tmp_path):
     first, second = (input_hashes(WORKLOADS["w1"], str(each), data) for each in (model, other))
     assert [name for name in first if first[name] != second[name]] == ["model/model.safetensors"]
     assert first["data"] == hashlib.sha256(b"{}\n").hexdigest()
+
+
+def test_long_prompts_have_the_workloads_length_and_all_differ(model, tmp_path):
+    (data := tmp_path / "train.jsonl").write_text(
+        "".join(f'{{"question": "is {n} odd?"}}\n' for n in range(50))
+    )
+    args = SimpleNamespace(workload="w4", model=model, data=data, output=tmp_path)
+    prompts = [json.loads(line)["question"] for line in prompts_for(args).read_text().splitlines()]
+    assert set(map(len, prompts)) == {1000} and len(set(prompts)) == len(prompts)
+    args.workload = "w2"
+    assert prompts_for(args) == data
+
+
+def test_trl_gets_each_turn_and_trains_only_on_what_the_model_wrote():
+    class Echo:
+        async def step(self, action):
+            return Step(action[0])
+
+    tokenizer = tiny_model.make_tokenizer()
+
+    def generate(prompts):
+        said = [tokenizer.encode(("x" if len(each) < 40 else "y" * 200) + "<end>") for each in prompts]
+        return prompts, said, [[[-1.0]] * len(each) for each in said]
+
+    prompts = [[{"role": "user", "content": text}] for text in ("a", "a" * 40)]
+    played = trl_turns.play(prompts, generate, tokenizer, Echo, max_turns=2, max_tokens=100)
+    assert (
+        tokenizer.decode(played["completion_ids"][0])
+        == "x<end><start>user\nx<end><start>assistant\n" + "y" * 79
+    )
+    assert played["env_mask"][0] == [1] * 2 + [0] * 19 + [1] * 79 == [-each for each in played["logprobs"][0]]
+    assert played["written"] == [81, 100]

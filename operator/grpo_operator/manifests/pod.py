@@ -125,6 +125,8 @@ def _environment(run: Run, pod: Pod, settings: Object) -> list[Object]:
         "USER": "grpo",  # PyTorch asks for the user's name, and the image has no entry for our user id.
         "HF_HOME": f"{_CACHE_PATH}/huggingface",
         "VLLM_CACHE_ROOT": f"{_CACHE_PATH}/vllm",
+        "TORCHINDUCTOR_CACHE_DIR": f"{_CACHE_PATH}/inductor",
+        "TRITON_CACHE_DIR": f"{_CACHE_PATH}/triton",
     }
     if pod.storage == "outputs":
         values[Variable.OUTPUT] = OUTPUTS_PATH
