@@ -11,6 +11,21 @@ CASES = [
     ("48", ["Answer: Mrs. Sherman fed 48 pieces to the chickens.", "She has 48 dozen."], []),
     ("10", ["The answer is: 15 petals (daisies) - 5 petals (orchids) = 10 extra petals."], []),
     ("15", [], ["The answer is: 15 petals (daisies) - 5 petals (orchids) = 10 extra petals."]),
+    # A calculation that is not carried out is no answer.
+    (
+        "82",
+        ["49 + 33 = 82", r"\boxed{49 + 33 = 82}", r"\boxed{\frac{164}{2}}"],
+        [
+            "To find the value of 49 + 33, we can break down the problem into",
+            *(
+                rf"\boxed{{{each}}}"
+                for each in ("49+33", "100 - 18", r"41 \times 2", r"164 \div 2", "(40 + 1) * 2")
+            ),
+            "What is 164 / 2?",
+            "The answer is 41 x 2.",
+        ],
+    ),
+    ("49 + 33", ["82", "33 + 49"], []),
     # These have units and other words.
     (
         r"3\sqrt{2} cm",

@@ -226,7 +226,16 @@ def _formula_values(formula: re.Match[str]) -> list[_Value]:
     return [_Value(value.latex, value.unit or (unit[1] if unit else "")) for value in values]
 
 
+_OPERAND = r"[( ]*+-?\d[\d,]*+(?:\.\d+)?[) ]*+"
+_CALCULATION = re.compile(rf"{_OPERAND}(?:(?:[-+*x]|\\times|\\cdot|\\div|(?<= )/(?= )){_OPERAND})+")
+
+
 def _same(expected: list[_Value], given: list[_Value]) -> bool:
+    # A model would otherwise learn to repeat "What is 49 + 33?", and leave the sum to the reward.
+    if all(_PLAIN_NUMBER.fullmatch(each.latex) for each in expected) and any(
+        _CALCULATION.fullmatch(each.latex) for each in given
+    ):
+        return False
     wanted_units, given_units = _known_units(expected), _known_units(given)
     if wanted_units and given_units and not wanted_units & given_units:
         return False
