@@ -48,6 +48,7 @@ def verdict(resource):
         ({"weightSync": {"sleep": True}, "training": {"gpus": 1, "maxStaleness": 1}}, "must be 0"),
         ({"training": {"sparePrompts": 1}}, "needs training.stragglers"),
         ({"weightSync": {"sleep": True}, "training": {"gpus": 1, "stragglers": "replace"}}, "must be wait"),
+        ({"images": {"trainTower": True}, "weightSync": {"mode": "lora"}}, "must be false"),
         ({"storage": {"size": "big"}}, "spec.storage.size"),
         ({"storage": {"size": "1Gi", "existingClaim": "mine"}}, "no effect"),
         ({"pods": {"all": {"volumes": [{"name": "node", "hostPath": {"path": "/data"}}]}}}, "hostPath"),

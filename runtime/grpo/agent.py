@@ -9,8 +9,8 @@ Prompt = str | list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Step:
-    observation: str | None = None
-    """The next user message. None ends the episode."""
+    observation: Any = None
+    """The next user message, as text, a Pillow image, or a list of those. None ends the episode."""
     reward: float = 0.0
     """The episode's reward is the sum over its steps."""
 

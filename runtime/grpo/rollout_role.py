@@ -11,10 +11,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from grpo.clients.archives import PREFIX as ARCHIVES
 from grpo.clients.atropos import PREFIX, key_of
+from grpo.clients.rollout import IMAGES
 from grpo.plumbing.bodies import BodyLimit
 from grpo.plumbing.serving import refusal, serve
 from grpo.plumbing.settings import Settings
-from grpo.rollout import archives, server
+from grpo.rollout import archives, images, server
 from grpo.rollout.coordinator import Coordinator
 
 ATROPOS_BODY_BYTES = 2**26
@@ -46,11 +47,14 @@ def create_app(settings: Settings, coordinator: Coordinator) -> ASGIApp:
         if environment.atropos
     }
     api = server.create_app(coordinator, settings.spec, settings.token)
-    store = archives.create_app(settings.state, settings.token)
+    stores = {
+        ARCHIVES: archives.create_app(settings.state, settings.token),
+        IMAGES: images.create_app(settings.state, settings.token),
+    }
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        """Archives are apart from the API, whose requests are read into memory whole."""
-        await (store if scope["path"].startswith(f"{ARCHIVES}/") else api)(scope, receive, send)
+        """Files are apart from the API, whose requests have a smaller limit."""
+        await stores.get("/".join(scope["path"].split("/")[:2]), api)(scope, receive, send)
 
     return with_atropos_apis(app, apis)
 

@@ -10,14 +10,17 @@ from pathlib import Path
 import plain
 import pytest
 import scripted_model
+import seeing_model
 import tiny_model
 import torch
 import yaml
 from agent_programs import BRANCHING
-from harness import ROOT, all_end, document, group, is_alive, merged, until
+from harness import ROOT, all_end, document, group, is_alive, jsonl, merged, until
 from scripted_model import END, OTHER_END
+from seeing_model import encoded, noise
 
 from grpo.algorithms.episodes import episode_of
+from grpo.images import marks
 from grpo.models.packing import Episode, pack
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing.settings import LOOPBACK, free_port
@@ -350,3 +353,23 @@ def test_a_teacher_in_vllm_gives_the_logprobs_of_transformers(tmp_path):
     expected = plain.logprobs(tiny_model.make_model(**SHAPE), episodes).tolist()
     for first, second in answers:
         assert first + second == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "changes"),
+    [
+        ("qwen2_5_vl", {}),
+        ("qwen3_vl", SEPARATE),
+        ("qwen3_5", LORA),
+        ("gemma3", CHECKPOINT),
+        ("idefics3", SLEEP),
+    ],
+)
+def test_vllm_and_the_trainer_agree_on_images(start, tmp_path, model_type, changes):
+    model = seeing_model.save(tmp_path / "model", model_type)
+    rows = jsonl({"prompt": "<image>?", "image": marks.data_url(encoded(noise(n)))} for n in range(8))
+    resource = document(model, files={"train.jsonl": rows}, training={"gpus": 1, "learningRate": 3e-4})
+    resource["spec"] = merged(resource["spec"], {"backoffLimit": 0, **changes})
+    gpus = sum(pod.gpus for pod in plan(parse_run(resource).spec).pods)
+    run = start(resource, "--gpus", ",".join("0" * gpus)).succeeds()
+    assert all(row["logprob_diff"] < 0.02 for row in run.rows("metrics"))

@@ -1,5 +1,6 @@
 import harness
 import pytest
+import seeing_model
 import yaml
 from harness import ROOT, document
 
@@ -34,6 +35,8 @@ def load(tmp_path):
 )
 def test_every_example_is_valid(file, model, tmp_path):
     """The tiny model stands in for the real one, and a row of our own for data on the hub or on a volume."""
+    if "images:" in file.read_text():
+        model = seeing_model.save(tmp_path / "seeing")
     spec = load_run(file, [f"model.name={model}", "sampling.maxTokens=8", "env.packages=[]"]).spec
     (tmp_path / "row.jsonl").write_text(
         '{"question": "1 + 1?", "answer": "#### 2", "prompt": "1 + 1?", "reward_model": {"ground_truth": 2}}'

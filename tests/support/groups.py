@@ -27,10 +27,10 @@ class Maker:
             self.requests.append(request)
             prompt = self.workload.tokenizer.inner.decode(request.prompt_ids)
             if turns and callable(turns[0]):
-                return [self._completion(turns[0](prompt), request.max_tokens) for _ in range(request.size)]
+                return [self._completion(turns[0](prompt), request) for _ in range(request.size)]
             turn = prompt.count("<start>assistant") - 1
             said = [turns[turn]] * request.size if turns else "ab"[: request.size]
-            return [self._completion(each, request.max_tokens) for each in said]
+            return [self._completion(each, request) for each in said]
 
         task = Task(attempt=1, kind=kind, step=6, slot=0, tries=0)
         return GroupBuilder(self.spec, self.workload, task, generate).make_group(scorer)
@@ -38,11 +38,14 @@ class Maker:
     def rewards(self, *turns):
         return [sample.reward for sample in self.make(*turns).samples]
 
-    def _completion(self, said, room):
-        ids = [*self.workload.tokenizer.encode([said], False)[0], 2] if isinstance(said, str) else said
+    def _completion(self, said, request):
+        tokenizer, room = self.workload.tokenizer, request.max_tokens
+        end = tokenizer.inner.eos_token_id if self.workload.inputs.images else 2
+        ids = [*tokenizer.encode([said], False)[0], end] if isinstance(said, str) else said
         finish_reason, ids, version = "stop" if len(ids) <= room else "length", ids[:room], Version(1, 5)
         return Completion(
             token_ids=ids,
+            images=list(request.images),
             logprobs=[-1] * len(ids),
             finish_reason=finish_reason,
             oldest=version,

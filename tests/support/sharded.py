@@ -1,5 +1,7 @@
 """Trains, saves and exports through the trainer's own classes, on one rank or on several."""
 
+import copy
+import json
 import pickle
 import resource
 from dataclasses import dataclass, field, replace
@@ -10,7 +12,10 @@ import plain
 import psutil
 import torch
 from safetensors.torch import load_file
+from seeing_model import encoded, noise
 
+from grpo.clients.messages import Placed
+from grpo.images.pictures import picture_of
 from grpo.models.loading import Loader
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
@@ -18,6 +23,7 @@ from grpo.outputs import checkpoint
 from grpo.outputs.checkpoint import PARTS, Origin
 from grpo.outputs.folder import Outputs
 from grpo.spec.plan import plan
+from grpo.spec.training import Images
 from grpo.trainer.learning import shards
 from grpo.trainer.learning.gathering import weights_of
 from grpo.trainer.learning.learner import Learner
@@ -40,6 +46,7 @@ class Job:
     kl: float = 0
     dtype: str = "float32"
     algorithm: dict = field(default_factory=dict)
+    images: Images | None = None
 
     @property
     def checkpoint(self):
@@ -52,6 +59,19 @@ class Job:
         """Do the same job on one rank, and return it with its result."""
         job = replace(self, folder=self.folder.with_suffix(".alone"), **changes)
         return job, job.lead(Ranks(torch.device(device)), [])
+
+    def _batch(self, step):
+        """With images, only the first two groups have one, so that most ranks have none."""
+        if not self.images:
+            return GROUPS, step
+        groups, pictures = copy.deepcopy(GROUPS), {}
+        token = json.loads((self.model / "config.json").read_text())["image_token_id"]
+        for number, group in enumerate(groups[:2]):
+            picture = picture_of(encoded(noise(number)), None)
+            pictures[picture.name], group.prompt_ids = picture.content, [3, *[token] * 6, 4]
+            for sample in group.samples:
+                sample.images = [Placed(picture.name, 1, 7, 3)]
+        return groups, step, pictures
 
     def lead(self, ranks, pipes):
         gpus = int(ranks.device.type == "cuda")
@@ -71,7 +91,7 @@ class Job:
         spec.model.dtype = self.dtype
         joined, source, outputs = (
             JoinedRanks(ranks, pipes),
-            Pretrained(str(self.model), None),
+            Pretrained(str(self.model), None, images=self.images),
             Outputs(self.folder),
         )
         result = {"metrics": []}
@@ -93,13 +113,16 @@ class Job:
             }
         writer = checkpoints.CheckpointWriter(outputs, spec, group)
         for step in self.steps:
-            result["metrics"].append(group.learn(GROUPS, step))
+            result["metrics"].append(group.learn(*self._batch(step)))
             if step == self.steps[0]:
                 result["saved"] = state_of(group.learner)
                 writer.start(step, {}, lambda: None)
         writer.wait()
         export.save_model(
-            outputs, outputs.final_model, group, Origin(model=source.name, dtype=plan(spec).dtype)
+            outputs,
+            outputs.final_model,
+            group,
+            Origin(model=source.name, images=self.images, dtype=plan(spec).dtype),
         )
         group.finish()
         return result

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import harness
 import pytest
+import seeing_model
 import tiny_model
 import torch
 from benchmarks.architectures import save_tiny
@@ -16,6 +17,7 @@ from sharded import GROUPS, Job, do_jobs, figures
 from grpo.models.ranks import Ranks
 from grpo.outputs.checkpoint import PARTS
 from grpo.spec.plan import Role, plan
+from grpo.spec.training import Images
 
 pytestmark = pytest.mark.xdist_group("sharding")
 
@@ -42,6 +44,11 @@ def done(tmp_path_factory):
     judge = tiny_model.save_classifier(folder / "judge", num_hidden_layers=1, tie_word_embeddings=False)
     critic = {"advantage": "critic", "critic": {"model": str(judge), "learningRate": 1e-4}}
     jobs["critic"] = Job(model, folder / "critic", algorithm=critic)
+    seeing = seeing_model.save(folder / "seeing", "qwen3_vl")
+    for name, trained in (("frozen tower", False), ("trained tower", True)):
+        jobs[name] = Job(
+            seeing, folder / name, images=Images(trainTower=trained), training={"microBatchTokens": 512}
+        )
     jobs["8bit again"] = Job(
         model, folder / "again", (2,), origin=jobs["8bit"].checkpoint, training=EIGHT_BIT
     )
@@ -96,6 +103,14 @@ def test_a_critic_trains_as_on_one_rank_and_resumes_on_one(done):
     resumed = replace(job, folder=job.folder.with_name("resumed critic"), steps=(2,), origin=job.checkpoint)
     assert_same_steps(metrics[1:], resumed.alone()[1]["metrics"])
     assert metrics[1]["value_loss"] < metrics[0]["value_loss"]
+
+
+@pytest.mark.parametrize("name", ["frozen tower", "trained tower"])
+def test_ranks_with_and_without_images_train_as_one_does(done, name):
+    job, result = done.jobs[name].alone()
+    assert_same_steps(done.first[name]["metrics"], result["metrics"])
+    assert any("visual" in tensor for _, tensor in result["saved"]) == (name == "trained tower")
+    assert done.jobs[name].exported().keys() == job.exported().keys()
 
 
 def test_an_adapter_starts_and_trains_as_on_one_rank(done):

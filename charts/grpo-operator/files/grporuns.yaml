@@ -2681,6 +2681,12 @@ spec:
                           type: string
                           description: The column that holds each row's tool schemas. Unset, it is `tools` if that
                             column holds schemas. Set it to `""` to show the model no tools from the dataset.
+                        imageField:
+                          maxLength: 256
+                          type: string
+                          description: The column that holds each row's image or images. Unset, it is `image` or
+                            `images` if the model has a vision tower and that column holds images. Set it to `""`
+                            to take no images from a column.
                         lastAssistant:
                           enum:
                           - answer
@@ -2785,6 +2791,12 @@ spec:
                           type: string
                           description: The column that holds each row's tool schemas. Unset, it is `tools` if that
                             column holds schemas. Set it to `""` to show the model no tools from the dataset.
+                        imageField:
+                          maxLength: 256
+                          type: string
+                          description: The column that holds each row's image or images. Unset, it is `image` or
+                            `images` if the model has a vision tower and that column holds images. Set it to `""`
+                            to take no images from a column.
                         lastAssistant:
                           enum:
                           - answer
@@ -3228,6 +3240,21 @@ spec:
                     type: number
                 type: object
                 description: These settings control how completions are sampled.
+              images:
+                properties:
+                  maxPixels:
+                    maximum: 67108864
+                    minimum: 4096
+                    type: integer
+                    description: A larger image is scaled down to this many pixels. If unset, only the model's own
+                      processor bounds it.
+                  trainTower:
+                    description: 'If true, the vision tower and its projection are trained too. It cannot be combined
+                      with `training.lora`. Default: false.'
+                    type: boolean
+                type: object
+                description: These settings control how the model sees images. Images in a dataset imply the defaults.
+                  Set it, if only to `{}`, where only tools, agents or programs bring images.
               algorithm:
                 properties:
                   loss:
@@ -3879,6 +3906,11 @@ spec:
               message: must be 0 with weightSync.sleep
               rule: '!((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) ||
                 ((has(self.training) && has(self.training.maxStaleness)) ? self.training.maxStaleness : 0) == 0'
+            - fieldPath: .images.trainTower
+              message: must be false with training.lora
+              rule: '!((has(self.images) && has(self.images.trainTower)) ? self.images.trainTower : false) || !((has(self.training)
+                && has(self.training.lora)) || ((has(self.weightSync) && has(self.weightSync.mode)) ? self.weightSync.mode
+                : ''auto'') in [''lora''])'
             - fieldPath: .training.stragglers
               message: must be wait with weightSync.sleep
               rule: '!((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) ||
@@ -4106,6 +4138,10 @@ spec:
               rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
                 || (((has(self.sampling) && has(self.sampling.temperature)) ? self.sampling.temperature : 1.0) ==
                 ((has(oldSelf.sampling) && has(oldSelf.sampling.temperature)) ? oldSelf.sampling.temperature : 1.0))'
+            - fieldPath: .images
+              message: cannot change once the run exists, unless you submit it with --accept-changes
+              rule: (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || ((has(self.images)) == (has(oldSelf.images)) && (!(has(self.images)) || self.images == oldSelf.images))
             - fieldPath: .algorithm.loss
               message: cannot change once the run exists, unless you submit it with --accept-changes
               rule: '(has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))

@@ -4,13 +4,14 @@ Both are known before the first forward pass, so the loss is the same however th
 and micro-batches.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from grpo.algorithms.advantages import advantages
 from grpo.algorithms.losses import Counts, loss_named
 from grpo.clients.messages import Completion, Group
 from grpo.models.packing import Episode, micro_batches_by_rank
+from grpo.models.prefix_tree import Shown
 from grpo.spec import RunSpec
 
 
@@ -24,7 +25,12 @@ class Share(NamedTuple):
 
 
 def shares_of(
-    groups: Sequence[Group], spec: RunSpec, max_tokens: int, ranks: int, packed: bool = True
+    groups: Sequence[Group],
+    spec: RunSpec,
+    max_tokens: int,
+    ranks: int,
+    packed: bool = True,
+    pictures: Mapping[str, bytes] = {},
 ) -> list[Share]:
     """Divide a batch among the ranks."""
 
@@ -39,11 +45,18 @@ def shares_of(
         return micro_batches_by_rank(useful or episodes[:1], max_tokens, ranks, packed)
 
     lacking = any(sample.logprobs is None for group in groups for sample in group.sequences)
-    return [Share(list(own), lacking) for own in zip(*map(divided, mini_batches(groups, spec)), strict=True)]
+    return [
+        Share(list(own), lacking)
+        for own in zip(*map(divided, mini_batches(groups, spec, pictures)), strict=True)
+    ]
 
 
 def episode_of(
-    prompt_ids: list[int], completion: Completion, advantage: float = 0, first: Completion | None = None
+    prompt_ids: list[int],
+    completion: Completion,
+    advantage: float = 0,
+    first: Completion | None = None,
+    pictures: Mapping[str, bytes] = {},
 ) -> Episode:
     """Make an episode whose weight in the loss is 0. The `first` completion of its group has the prompt's routing."""
     return Episode(
@@ -59,10 +72,13 @@ def episode_of(
         completion.routing,
         completion.prompt_routing if completion.prompt_ids else (first or completion).prompt_routing,
         teacher_logprobs=completion.teacher_logprobs,
+        images=[Shown(each, pictures[each.name]) for each in completion.images],
     )
 
 
-def mini_batches(groups: Sequence[Group], spec: RunSpec) -> list[list[Episode]]:
+def mini_batches(
+    groups: Sequence[Group], spec: RunSpec, pictures: Mapping[str, bytes] = {}
+) -> list[list[Episode]]:
     """Assign the groups to the mini-batches in turn. A masked completion is kept, with a weight of 0."""
     algorithm, count = spec.algorithm, spec.algorithm.mini_batches
     divisor = loss_named(algorithm.loss).divisor
@@ -75,7 +91,8 @@ def mini_batches(groups: Sequence[Group], spec: RunSpec) -> list[list[Episode]]:
         for sample, advantage in zip(group.samples, by_group[index], strict=True):
             masked = algorithm.mask_truncated and sample.finish_reason == "length"
             own = (
-                episode_of(group.prompt_ids, each, advantage, group.samples[0]) for each in sample.sequences
+                episode_of(group.prompt_ids, each, advantage, group.samples[0], pictures)
+                for each in sample.sequences
             )
             more: dict[str, Any] = {
                 "group": number,

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -18,6 +19,8 @@ from grpo.models.trained.fitting import check_fit
 from grpo.models.trained.kinds import START_FROM, find_trained
 from grpo.spec import GRPORun, RunSpec, SpecError
 from grpo.spec.plan import plan
+
+_REPEATED = re.compile(r"(<[^<>]+>)\1+")
 
 
 def validate(resource: GRPORun, base: Path, show: int, gpu_memory: float | None) -> Validation:
@@ -111,19 +114,27 @@ def _describe(workload: Workload, environment: LoadedEnvironment, show: int) -> 
     # A prompt from an agent is in no file, so one is shown even without `--show`.
     resets = environment.agent or environment.factory
     for position in range(min(max(show, bool(resets)), len(table))):
-        row = table[position]
+        row = table.opened(table[position], album := workload.new_album())
         instead, warning = agents_prompt(workload, environment, row) if resets else (None, None)
         _warn(workload, filter(None, [warning]))
         if not (instead or (show and row.prompt)):
             continue
         try:
-            prompt = environment.render(table, row, instead)
+            prompt = environment.seeing(album).render(table, row, instead and album.take_in(instead))
         except ValueError as error:
             at = f"{environment.field}.{'agent' if environment.agent else 'environmentFactory'}"
             raise SpecError(f"{at}: its prompt for {row.where} cannot be used: {error}") from None
         origin = f"{row.where}, from the agent's reset" if instead else row.where
         answer = f"\n--- solution: {row.columns['solution']!r}" if "solution" in row.columns else ""
-        tell(f"--- {origin}, {len(environment.chat.encode([prompt])[0])} tokens\n{prompt.text}{answer}")
+        text = _REPEATED.sub(_counted, prompt.text) if album.pictures else prompt.text
+        tell(f"--- {origin}, {len(environment.chat.encode([prompt])[0])} tokens\n{text}{answer}")
+        for each in album.pictures.values():
+            [ids] = workload.tokenizer.encode([album.sight.expansion(each.width, each.height).tokens], False)
+            tell(f"--- image: {each.width} by {each.height} pixels, {len(ids)} tokens")
+
+
+def _counted(found: re.Match[str]) -> str:
+    return f"[{len(found[0]) // len(found[1])} x {found[1]}]"
 
 
 def _classifiers(workload: Workload, base: Path) -> Classifiers | None:

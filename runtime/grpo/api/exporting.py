@@ -95,9 +95,9 @@ def _write(trained: Trained, origin: Origin, adapter: bool, folder: Path) -> Non
 
     from grpo.models.trained import saving, weights
 
+    base = Pretrained(origin.model, origin.revision, images=origin.images)
     if adapter:
-        return saving.save_adapter(folder, weights.adapter_tensors(trained), origin)
-    base = Pretrained(origin.model, origin.revision)
+        return saving.save_adapter(folder, weights.adapter_tensors(trained, base), origin)
     saving.save_model(folder, *weights.merged(trained, base, getattr(torch, origin.dtype)), origin)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from grpo.spec import SpecError
 from grpo.spec.schema import editors
 
-TEMPLATES = ("math", "tools", "custom", "agent", "code", "reasoning-gym")
+TEMPLATES = ("math", "tools", "custom", "agent", "code", "reasoning-gym", "shapes")
 
 
 def init(template: str, folder: str | os.PathLike[str]) -> Path:

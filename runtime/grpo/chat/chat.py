@@ -1,6 +1,7 @@
 """One environment's use of the model's chat format: it renders prompts, reads turns and bridges them."""
 
 import contextlib
+import copy
 import functools
 import json
 import re
@@ -14,6 +15,9 @@ from grpo.chat.parser import Parser, Tools, Turn
 from grpo.chat.proof import ASKED, QUESTION, TOOLS, header_and_turn, prove
 from grpo.chat.template import OWN_VARIABLES, Messages, Template, call_id, tool_call_message
 from grpo.chat.tokenizer import Tokenizer
+from grpo.clients.messages import Placed
+from grpo.images import marks
+from grpo.images.album import Album
 from grpo.spec import SpecError
 from grpo.spec.environment import Environment
 
@@ -45,6 +49,7 @@ class Chat:
     ) -> None:
         self._tokenizer, self._spec, self._field = tokenizer, spec, field
         self._files = (source, response_template)
+        self.album = Album("the run has no images", tokenizer, has_tower=False)
         self.warnings: dict[str, None] = {}
         """The warnings that rendering has produced so far, as an ordered set."""
         if taken := set(spec.chat_template_args or ()) & OWN_VARIABLES:
@@ -90,7 +95,12 @@ class Chat:
 
     def with_variables(self, variables: dict[str, Any]) -> "Chat":
         """Returns the chat with more variables for its template. One that would have no effect raises."""
-        return self._variant(json.dumps(variables, sort_keys=True)) if variables else self
+        return self._variant(json.dumps(variables, sort_keys=True)).seeing(self.album) if variables else self
+
+    def seeing(self, album: Album) -> "Chat":
+        """Returns the chat for prompts whose images are in this album."""
+        (own := copy.copy(self)).album = album
+        return own
 
     def _new_variant(self, as_json: str) -> "Chat":
         variables, text = json.loads(as_json), self._template.text
@@ -156,7 +166,7 @@ class Chat:
         self._check_shape(shape, bool(tools))
         if tools:
             self._check_tools_shown(messages, tools)
-        return rendered
+        return rendered._replace(text=self.album.expanded(rendered.text, marks.names_in(messages)))
 
     def encode(self, prompts: Sequence[Rendered]) -> list[list[int]]:
         by_kind = {
@@ -215,6 +225,7 @@ class Chat:
         tokenizer = self._tokenizer
         safe = list(map(self._escaped, replies))
         closing, rest = bridge(self._template, self.parser, self._start_of(prompt), safe, tools)
+        rest = self.album.expanded(rest, marks.names_in(replies))
         tail, first = tokenizer.decode(turn_ids[-32:], hidden=()), TAG.match(rest)
         if turn_ids[-1] in tokenizer.end_ids or (closing and tail.endswith(TAG.findall(closing)[-1])):
             closing = ""
@@ -227,6 +238,14 @@ class Chat:
         if not first and turn_ids[-1] in tokenizer.end_ids and token_ids[0] in tokenizer.end_ids:
             del token_ids[0]
         return (token_ids, self.parser.opening(rest)) if len(token_ids) < room else None
+
+    def images_in(
+        self, prompt: Prompt, token_ids: list[int], before: Sequence[int] = (), earlier: Sequence[Placed] = ()
+    ) -> list[Placed] | None:
+        """Adds the images of a prompt or of replies to the `earlier` ones, or returns None if they cannot follow."""
+        if (names := marks.names_in(prompt)) and self.album.has_stray_placeholder(before, earlier):
+            return None
+        return self.album.place(names, token_ids, before, earlier)
 
     def _escaped(self, message: dict[str, Any]) -> dict[str, Any]:
         escape = self._tokenizer.escape_special_tokens
@@ -256,6 +275,8 @@ class Chat:
     def _as_it_is(self, prompt: Prompt, tools: Tools | None) -> Rendered:
         if not isinstance(prompt, str):
             raise ValueError("it holds chat messages, but chatTemplate is false")
+        if marks.names_in(prompt):
+            raise ValueError("it has an image, and only a chat template can say how the model takes that")
         if self._spec.chat_template and self._spec.system_prompt is not None:
             raise ValueError("it has been through a chat template already, so systemPrompt cannot be added")
         if any(tool["function"]["name"] not in prompt for tool in tools or ()):

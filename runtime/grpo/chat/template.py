@@ -8,6 +8,7 @@ import jinja2
 
 from grpo.chat.parser import Tools
 from grpo.chat.tokenizer import Tokenizer
+from grpo.images import marks
 
 Messages = list[dict[str, Any]]
 
@@ -49,6 +50,8 @@ class Template:
                 message = message | {"tool_calls": list(map(_with_json_arguments, calls))}
             if self.wants_no_content and not message.get("content"):
                 return message | {"content": None}
+        if isinstance(message.get("content"), str) and marks.NAMED.search(message["content"]):
+            return message | {"content": marks.as_parts(message["content"])}
         if self.wants_parts and isinstance(message.get("content"), str):
             return message | {"content": [{"type": "text", "text": message["content"]}]}
         return message

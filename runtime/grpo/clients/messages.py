@@ -13,6 +13,9 @@ from grpo.spec.plan import Role
 from grpo.spec.status import Alarm
 
 MAX_EVAL_ROWS = 100_000
+MAX_IMAGES = 64
+"""The most images in one sequence."""
+IMAGE_NAME = r"^[0-9a-f]{32}\.(?:png|jpg)$"
 MAX_REWARD = 1e12
 MIN_LOGPROB = -1e6
 MAX_LOGPROB = 2**-10
@@ -79,6 +82,16 @@ class Task(Message):
     that the group can be trained in."""
 
 
+class Placed(NamedTuple):
+    """An image, and its tokens' place in a sequence, counted from the prompt's beginning."""
+
+    name: Annotated[str, Field(pattern=IMAGE_NAME)]
+    start: Count
+    end: Count
+    columns: Count
+    """If the model gives the tokens positions in a grid, this is the grid's width, and otherwise it is 0."""
+
+
 class Completion(Message):
     """The tokens that follow a prompt. Logprobs and advantages have one entry per token that the model wrote."""
 
@@ -87,6 +100,7 @@ class Completion(Message):
     token_ids: TokenIds
     observed: Many[tuple[Count, Count]] = []
     """The spans of `token_ids` that the model did not write, such as a tool's reply, as start and end."""
+    images: Many[Placed] = Field([], max_length=MAX_IMAGES)
     logprobs: Logprobs | None
     """The sampler's logprobs. Only a group from an Atropos environment may lack them."""
     temperature: float = Field(1.0, ge=0, le=100)
@@ -157,6 +171,10 @@ class Group(Message):
         return [each for sample in self.samples for each in sample.sequences]
 
     @property
+    def image_names(self) -> list[str]:
+        return list(dict.fromkeys(each.name for sequence in self.sequences for each in sequence.images))
+
+    @property
     def versions(self) -> tuple[Version, Version]:
         """The oldest and the newest policy version behind any of the group's tokens."""
         return min(each.oldest for each in self.sequences), max(each.newest for each in self.sequences)
@@ -224,6 +242,8 @@ class Inputs(Message):
     """The commit of each model and dataset from the hub."""
     chat_templates: dict[Label, str] = Field({}, max_length=32)
     """The chat template of each environment that has its own, to be saved with the model."""
+    images: bool = False
+    """Whether the model keeps its vision tower."""
     routing_bytes: Count = 0
     """The size of one token's routing, or 0 if the run replays none."""
 

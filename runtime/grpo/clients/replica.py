@@ -1,17 +1,18 @@
 """How env workers sample from a replica, and how the trainer controls one. The routes are vLLM's."""
 
+import base64
 import contextlib
 import io
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from grpo.clients.messages import Completion, Version
+from grpo.clients.messages import Completion, Placed, Version
 from grpo.clients.packed import Bytes
 from grpo.plumbing.connection import Connection, Unreachable
 from grpo.plumbing.errors import FatalError
@@ -37,6 +38,11 @@ class Generation:
     stop: Sequence[str] = ()
     routing_from: int | None = None
     """The first position of the prompt whose experts are wanted. With None, no routing is wanted."""
+    images: Sequence[Placed] = ()
+    pictures: Mapping[str, bytes] = field(default_factory=dict)
+    """The images' contents by name."""
+    collapsed_ids: list[int] | None = None
+    """The prompt with one placeholder for each image, for vLLM, which gives each its tokens itself."""
 
 
 class Logprob(TypedDict):
@@ -65,6 +71,7 @@ class Choice(BaseModel):
 
 class Choices(BaseModel):
     choices: list[Choice]
+    prompt_token_ids: list[int] | None = None
 
 
 def generate(
@@ -89,7 +96,14 @@ def generate(
         **({"stop": request.stop, "skip_special_tokens": False} if request.stop else {}),
     }
     body = {"token_ids": request.prompt_ids, "sampling_params": sampling, "model": adapter and str(adapter)}
-    answer = Choices.model_validate_json(replica.call("POST", GENERATE, body, timeout=seconds))
+    answer = Choices.model_validate_json(
+        replica.call("POST", GENERATE, body | _images(request), timeout=seconds)
+    )
+    if request.collapsed_ids and answer.prompt_token_ids != request.prompt_ids:
+        raise FatalError(
+            f"{replica.name} gave a prompt's images other tokens than the trainer would; "
+            "check spec.inference.extraArgs, or set spec.inference.engine to transformers"
+        )
     completions = []
     for choice in sorted(answer.choices, key=lambda choice: choice.index):
         if choice.finish_reason == "abort" or not choice.weight_versions:
@@ -97,6 +111,7 @@ def generate(
         completions.append(
             Completion(
                 token_ids=choice.token_ids,
+                images=list(request.images),
                 logprobs=[each["logprob"] for each in choice.logprobs.content],
                 temperature=request.temperature,
                 finish_reason=choice.finish_reason,
@@ -106,6 +121,20 @@ def generate(
             )
         )
     return completions
+
+
+def _images(request: Generation) -> dict[str, Any]:
+    def part(image: Placed) -> dict[str, Any]:
+        content = base64.b64encode(request.pictures[image.name]).decode()
+        url = f"data:image/{'png' if image.name.endswith('.png') else 'jpeg'};base64,{content}"
+        return {"type": "image_url", "url": url, "uuid": image.name, "placed": image}
+
+    if not request.images:
+        return {}
+    own_tokens = (
+        {"token_ids": request.collapsed_ids, "return_token_ids": True} if request.collapsed_ids else {}
+    )
+    return {"content_parts": list(map(part, request.images)), **own_tokens}
 
 
 def _routing(replica: Connection, request: Generation, choice: Choice) -> dict[str, Any]:

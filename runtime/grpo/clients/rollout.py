@@ -11,6 +11,8 @@ from grpo.spec import RunSpec
 
 SOLVED_AT_ONCE = 50_000
 
+IMAGES = "/images"
+
 log = logging.getLogger(__name__)
 
 
@@ -46,6 +48,16 @@ class RolloutClient:
 
     def submit(self, task: m.Task, group: m.Group) -> None:
         self._call("POST", "/groups", m.Submission(task=task, group=group))
+
+    def store_image(self, step: int, name: str, content: bytes) -> None:
+        """`step` is that of the oldest version behind the group that names the image."""
+        self._call("PUT", f"{IMAGES}/{step}/{name}", content)
+
+    def image(self, step: int, name: str) -> bytes:
+        return self._call("GET", f"{IMAGES}/{step}/{name}")
+
+    def delete_images(self, before: int) -> None:
+        self._call("DELETE", f"{IMAGES}/{max(before, 0)}")
 
     def drop(self, drop: m.Drop) -> None:
         self._call("POST", "/drops", drop)

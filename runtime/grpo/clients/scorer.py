@@ -3,13 +3,14 @@
 import functools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
 
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import Completion
+from grpo.clients.packed import Bytes
 from grpo.plumbing.connection import Connection, Unreachable
 from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline, in_thread
 from grpo.spec import RunSpec
@@ -34,6 +35,7 @@ class LogprobsRequest(BaseModel):
     """This is `REFERENCE`, or a teacher's key."""
     prompt_ids: list[int]
     completions: list[Completion]
+    pictures: dict[str, Bytes] = {}
 
 
 class RewardRequest(BaseModel):
@@ -51,14 +53,22 @@ class ScorerClient:
         self._heartbeat = heartbeat
         self._connect = functools.lru_cache(1)(lambda url: Connection("the scorer", url, token))
 
-    def add_logprobs(self, prompt_ids: list[int], completions: Sequence[Completion], wanted: Wanted) -> None:
+    def add_logprobs(
+        self,
+        prompt_ids: list[int],
+        completions: Sequence[Completion],
+        wanted: Wanted,
+        pictures: Mapping[str, bytes] = {},
+    ) -> None:
         """Fills in the frozen models' logprobs that the completions lack. The models work side by side."""
 
         def add(field: str, model: str) -> None:
             if lacking := [each for each in completions if getattr(each, field) is None]:
                 # A frozen model is another model than the sampler's, and chooses its own experts.
                 bare = [each.model_copy(update={"routing": None, "prompt_routing": None}) for each in lacking]
-                request = LogprobsRequest(model=model, prompt_ids=prompt_ids, completions=bare)
+                request = LogprobsRequest(
+                    model=model, prompt_ids=prompt_ids, completions=bare, pictures=dict(pictures)
+                )
                 for each, logprobs in zip(lacking, self._call("/logprobs", request), strict=True):
                     setattr(each, field, logprobs)
 

@@ -51,7 +51,9 @@ class TeacherServer:
         if text != tokenizer.decode(ids):
             raise FatalError(f"{self._connection.name} has another vocabulary than the student")
 
-    def logprobs(self, prompt_ids: list[int], completions: Sequence[Completion]) -> list[list[float]]:
+    def logprobs(
+        self, prompt_ids: list[int], completions: Sequence[Completion], pictures: object = None
+    ) -> list[list[float]]:
         if any(each.temperature != 1 for each in completions):
             raise FatalError(f"{self._connection.name} can score only samples that had a temperature of 1")
         prompts = [(each.prompt_ids or prompt_ids) + each.token_ids for each in completions]

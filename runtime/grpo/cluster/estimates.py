@@ -5,6 +5,7 @@ merge it with other settings, and a later `submit` to leave a live run as it is.
 """
 
 import copy
+import dataclasses
 import math
 from pathlib import Path
 
@@ -97,7 +98,8 @@ def with_estimates(document: Object, estimates: Estimates) -> Object:
 
 
 def _footprint(spec: RunSpec, base: Path) -> Footprint:
-    return Footprint(shape_of(locate_model(spec, base, {})), spec, Companions.read(spec, base, {}))
+    policy = dataclasses.replace(locate_model(spec, base, {}), images=spec.images)
+    return Footprint(shape_of(policy), spec, Companions.read(spec, base, {}))
 
 
 def _at(document: Object, path: str) -> object:

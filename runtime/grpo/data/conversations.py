@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from grpo.agent import Prompt
+from grpo.images import marks
 
 Messages = list[dict[str, Any]]
 
@@ -124,23 +125,35 @@ def _message(given: dict[str, Any], padded: bool) -> dict[str, Any]:
         message["tool_calls"] = [
             _call(each, padded) for each in (calls if isinstance(calls, list) else [calls])
         ]
-    return message | {"content": _text(message.get("content", "" if calls else None))}
+    return message | {"content": as_text(message.get("content", "" if calls else None))}
 
 
-def _text(content: Any) -> str:
+def as_text(content: Any) -> str:
     if isinstance(content, str):
         return content
+    if marks.is_pillows(content):
+        return marks.of_part(content)
     if not isinstance(content, list):
         raise ValueError(f"a message's content must be text or a list of parts (got {content!r:.80})")
     texts = []
     for part in content:
-        kind = (part.get("type") or "text") if isinstance(part, dict) else "text"
+        kind = _kind_of(part) if isinstance(part, dict) else "text"
+        if kind in marks.PART_TYPES or marks.is_pillows(part):
+            texts.append(marks.of_part(part))
+            continue
         if kind not in ("text", "input_text", "output_text"):
-            raise ValueError(f"a message has a part of the type {kind!r}, and only text can be trained on")
+            raise ValueError(
+                f"a message has a part of the type {kind!r}, and only text and images can be trained on"
+            )
         if not isinstance(text := part.get("text") if isinstance(part, dict) else part, str):
             raise ValueError(f"a part of a message has no text: {part!r:.80}")
         texts.append(text)
     return "".join(texts)
+
+
+def _kind_of(part: dict[str, Any]) -> str:
+    """Qwen's examples leave out the type of a part."""
+    return str(part.get("type") or ("image" if part.get("image") else "text"))
 
 
 def _call(call: Any, padded: bool) -> dict[str, Any]:

@@ -3,10 +3,9 @@
 import contextlib
 import functools
 import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from jinja2 import meta, sandbox
@@ -19,16 +18,16 @@ from grpo.spec import SpecError
 from grpo.spec.environment import Dataset
 
 PROMPT_FIELDS = ("prompt", "messages", "conversations")
+IMAGE_FIELDS = ("image", "images")
 ANSWER_FIELDS = ("solution", "answer", "reward_model.ground_truth")
 
 Keys = Sequence[str]
 """A column's name, and the keys that lead into it."""
 
 
-_IMAGE_NAME = re.compile(
-    r"^(data:image/|https?://\S+$|iVBORw0KGgo|/9j/)|\.(png|jpe?g|webp|gif|bmp|tiff?)\s*$", re.I
-)
-"""The last two beginnings are those of PNG and JPEG in base64."""
+class ImageColumn(NamedTuple):
+    name: str
+    value: Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +39,8 @@ class Row:
     columns: dict[str, Any]
     """Every column of the dataset, and the answer as `solution` if there is one."""
     tools: list[dict[str, Any]] | None = None
+    images: Sequence[ImageColumn] = ()
+    """The columns that may hold images. They are read only when the row is opened."""
 
     @property
     def mapping(self) -> str | None:
@@ -47,20 +48,6 @@ class Row:
         if isinstance(answer := self.columns.get("solution"), dict):
             return f"{self.where} has a mapping of {', '.join(map(str, answer)):.200}"
         return None
-
-    @property
-    def image_column(self) -> str | None:
-        usual = (name for name in self.columns if name.strip().lower() in ("image", "images"))
-        return next((name for name in usual if _is_image(self.columns[name])), None)
-
-
-def _is_image(value: Any) -> bool:
-    """An image is stored as its bytes, as a mapping with its `bytes` or `path`, or as its path or URL."""
-    if isinstance(value, list | dict):
-        return any(map(_is_image, value.values() if isinstance(value, dict) else value))
-    return bool(value) and (
-        isinstance(value, bytes) or (isinstance(value, str) and bool(_IMAGE_NAME.search(value)))
-    )
 
 
 class PromptTemplate:
@@ -101,6 +88,10 @@ class Layout:
             self._sources = {} if optional else {"prompt": self._require(self._prompt_at, names)}
         self._answer = self._named_or_usual("answerField", dataset.answer_field, ANSWER_FIELDS)
         self._tools = self._named_or_usual("toolsField", dataset.tools_field, ["tools"])
+        usual = [self._find([name]) for name in IMAGE_FIELDS] if dataset.image_field is None else []
+        self._images = list(
+            filter(None, usual or [self._named_or_usual("imageField", dataset.image_field, ())])
+        )
         self._padded = not template and any(file.is_padded(keys[0]) for keys in self._sources.values())
         self._system = self._find(["system"])
         self.has_answers = bool(self._answer) or dataset.last_assistant == "answer"
@@ -116,7 +107,14 @@ class Layout:
         tools = self._tools_of(values, where)
         if self.has_answers:
             values["solution"] = answer
-        return Row(index, where, prompt, values, tools)
+        return Row(
+            index,
+            where,
+            prompt,
+            values,
+            tools,
+            [ImageColumn(".".join(keys), _value(values, keys)) for keys in self._images],
+        )
 
     def _prompt(self, values: dict[str, Any], where: str) -> Prompt:
         given = {name: _value(values, keys) for name, keys in self._sources.items()}

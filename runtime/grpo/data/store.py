@@ -51,6 +51,7 @@ class StoredFile:
 
     def __init__(self, shard: Shard, folder: Path) -> None:
         self.name, self.key, self.is_arrow = shard.name, folder.name, shard.format in ("parquet", "arrow")
+        self.shard = shard
         about = json.loads((folder / "about.json").read_text())
         self.columns: list[str] = about["columns"]
         self.digest: str = about["digest"]

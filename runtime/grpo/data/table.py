@@ -12,10 +12,12 @@ import numpy as np
 
 from grpo.data import cache
 from grpo.data.files import Files
+from grpo.data.images import ImageReader
 from grpo.data.rows import Layout, PromptTemplate, Row
 from grpo.data.shard import MAX_ROWS
 from grpo.data.sources import Finder, Source, written_by
 from grpo.data.store import Progress, Store, StoredFile
+from grpo.images.album import Album
 from grpo.spec import SpecError
 from grpo.spec.environment import Dataset
 
@@ -77,6 +79,7 @@ class Table:
         )
         self.key = [(part.file.key, part.file.name, part.rows) for part in self._parts]
         """A cache key that changes whenever the records do."""
+        self.images = ImageReader(files, self.folder, named=bool(dataset.image_field))
         self.leave_out(np.empty(0, np.int64))
         files.hashes[f"{field}.path"] = _digest(self._parts)
 
@@ -99,6 +102,14 @@ class Table:
         number = bisect.bisect_right(self._starts, index) - 1
         (file, rows), offset = self._parts[number], index - self._starts[number]
         return self._layouts[number].row(index, next(file.records(rows[offset : offset + 1])), self.columns)
+
+    def opened(self, row: Row, album: Album) -> Row:
+        """Reads the row's images into the album, and returns the row with them in its prompt."""
+        shard = self._parts[bisect.bisect_right(self._starts, row.index) - 1].file.shard
+        try:
+            return self.images.opened(row, shard, album)
+        except ValueError as error:
+            raise SpecError(f"{self.field}: {row.where} cannot be used: {error}") from None
 
     def all_rows(self) -> Iterator[Row]:
         """Yields every row, including those that are left out."""

@@ -1,5 +1,6 @@
 """Checks the teachers and the critic against the policy, without their weights, and pins them to their commits."""
 
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,26 @@ from grpo.models.pretrained import (
     require_weights,
 )
 from grpo.models.tokenizer import load_tokenizer, trainable_config
+from grpo.models.vision.families import Sight
 from grpo.plumbing.errors import FatalError, RunError
 from grpo.spec import RunSpec, SpecError
 
+IMAGE_SIZES = ((8, 8), (640, 480), (700, 3000), (8000, 8000))
+
 
 class CompanionChecks:
-    def __init__(self, tokenizer: Any, config: Any, max_model_len: int) -> None:
+    def __init__(self, policy: Pretrained, tokenizer: Any, config: Any, max_model_len: int) -> None:
         """The arguments are the policy's."""
+        self._policy = policy
         self._tokenizer, self._config, self._max_model_len = tokenizer, config, max_model_len
 
     def check(self, spec: RunSpec, base: Path, revisions: dict[str, str]) -> Iterator[str]:
         """Add their commits to `revisions` and yield warnings, or raise `SpecError`."""
         for field, teacher in spec.teachers.items():
+            if self._policy.images and (teacher.url or spec.scorer.gpus > 1):
+                raise SpecError(
+                    f"{field}: must run in the scorer, on one GPU at most, since the run has images"
+                )
             if not teacher.url:
                 source, config = self._fitting(
                     locate_teacher(teacher, field, base, revisions), teacher.key, revisions
@@ -69,4 +78,8 @@ class CompanionChecks:
             raise SpecError(
                 f"{at} has a context of {context} tokens, and a sample can have {self._max_model_len}"
             )
+        if self._policy.images:
+            sights = Sight(self._policy), Sight(dataclasses.replace(source, images=self._policy.images))
+            if any(len({each.expansion(*size) for each in sights}) > 1 for size in IMAGE_SIZES):
+                raise SpecError(f"{at} gives an image other tokens than spec.model does")
         return source, config

@@ -1,7 +1,7 @@
 """One environment of a run, with its data, its code and its chat format."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from grpo.env.episodes.tools import Tools
 from grpo.env.rewards.kinds import LoadedReward
 from grpo.env.user_code.code import Code
 from grpo.env.user_code.pool import ProcessPool
+from grpo.images.album import Album
 from grpo.spec import SpecError
 from grpo.spec.environment import Environment
 
@@ -48,6 +49,9 @@ class LoadedEnvironment:
     script: Path | None
     evaluated: Table | None
     """The rows of an evaluation: the held-out ones, unless `grpo eval` takes the training rows."""
+
+    def seeing(self, album: Album) -> "LoadedEnvironment":
+        return replace(self, chat=self.chat.seeing(album))
 
     @property
     def tables(self) -> list[Table]:

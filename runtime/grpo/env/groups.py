@@ -5,11 +5,11 @@ import functools
 import itertools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from grpo.agent import Prompt
-from grpo.clients.messages import MAX_REWARD, Group, Sample, Task
+from grpo.clients.messages import MAX_REWARD, Completion, Group, Sample, Task
 from grpo.clients.replica import Generation
 from grpo.clients.scorer import ScorerClient, wanted_for
 from grpo.data.conversations import roles_and_texts
@@ -27,6 +27,7 @@ from grpo.plumbing.errors import FatalError
 from grpo.plumbing.waiting import in_thread
 from grpo.spec import RunSpec
 from grpo.spec.mix import BEGINNING, Start
+from grpo.spec.plan import plan
 
 RETRY_SECONDS = 0.5
 """The pause before the first retry. It doubles with each further retry."""
@@ -65,10 +66,11 @@ class GroupBuilder:
             )
         else:
             pick = pick_evaluation(task, spec.seed, [each.eval_rows for each in environments])
-        self._environment = environments[pick.environment]
+        self.album = workload.new_album()
+        self._environment = environments[pick.environment].seeing(self.album)
         table = self._environment.train if self._training else self._environment.evaluated
         assert table
-        self._table, self._row = table, table[pick.row]
+        self._table, self._row = table, table.opened(table[pick.row], self.album)
         self.where = self._row.where
         self.failed: list[dict[str, Any]] = []
         """If a reward failed on the group, this holds a line for each sample, which `grpo score` can replay."""
@@ -85,7 +87,21 @@ class GroupBuilder:
         elif workload.inputs.routing_bytes:
             usual = dataclasses.replace(usual, routing_from=0)
         self._size = usual.size
-        self._player = Player(workload, self._environment, table, self._row, generate, usual)
+        self._generate = generate
+        self._player = Player(workload, self._environment, table, self._row, self._with_pictures, usual)
+
+    def pictures_of(self, names: Iterable[str]) -> dict[str, bytes]:
+        return {name: self.album.pictures[name].content for name in names}
+
+    def _with_pictures(self, request: Generation) -> list[Completion]:
+        if images := request.images:
+            for_vllm = plan(self._spec).engine == "vllm"
+            request = dataclasses.replace(
+                request,
+                pictures=self.pictures_of(each.name for each in images),
+                collapsed_ids=self.album.collapsed(request.prompt_ids, images) if for_vllm else None,
+            )
+        return self._generate(request)
 
     def make_group(self, scorer: ScorerClient) -> Group:
         environment = self._environment
@@ -95,7 +111,12 @@ class GroupBuilder:
         for each in sequences:
             each.prompt_ids = None if each.prompt_ids == prompt_ids else each.prompt_ids
         wanted = wanted_for(self._spec, environment.spec.name) if self._training else {}
-        frozen = in_thread(lambda: scorer.add_logprobs(prompt_ids, sequences, wanted)) if wanted else None
+        pictures = self.pictures_of(each.name for sequence in sequences for each in sequence.images)
+        frozen = (
+            in_thread(lambda: scorer.add_logprobs(prompt_ids, sequences, wanted, pictures))
+            if wanted
+            else None
+        )
         others = [each for each in environment.rewards if each not in scored]
         scores = in_parallel(functools.partial(self._score, each, call, episodes, scorer) for each in others)
         scored |= zip(others, scores, strict=True)

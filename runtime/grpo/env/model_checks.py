@@ -5,6 +5,7 @@ from typing import Any
 
 from grpo.models.experts import Experts, replayed
 from grpo.models.families import PACKED_TYPES, served_from_own_folder, slides_in_every_layer, why_unsyncable
+from grpo.models.vision.families import packs_with_images
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.plan import plan
 from grpo.spec.vllm_flags import OWNED_WITH_EXPERTS, OWNED_WITH_FOLDER, OWNED_WITH_WINDOW, check_extra_args
@@ -27,8 +28,11 @@ def require_fit(spec: RunSpec, config: Any, max_model_len: int) -> None:
         raise SpecError(f"spec.inference.extraArgs: {error}") from None
 
 
-def notes_on_training(spec: RunSpec, config: Any) -> Iterator[str]:
-    if (kind := config.get_text_config().model_type) not in PACKED_TYPES:
+def notes_on_training(spec: RunSpec, config: Any, with_images: bool = False) -> Iterator[str]:
+    if not (
+        packs_with_images(config) if with_images else config.get_text_config().model_type in PACKED_TYPES
+    ):
+        kind = (config if with_images else config.get_text_config()).model_type
         yield f"Models of type {kind} train by the slower plain path, on which no prompt is shared"
     if Experts.of(config) and spec.training.lora and not spec.training.lora.experts:
         yield "The experts stay as they are, unless spec.training.lora.experts is true"

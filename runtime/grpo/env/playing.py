@@ -158,7 +158,9 @@ class Player:
     def _conversation(self, prompt: Prompt, usual: Generation) -> Conversation:
         environment, chat = self.environment, self.environment.chat
         try:
+            prompt = chat.album.take_in(prompt)
             [prompt_ids] = chat.encode([rendered := environment.render(self.table, self.row, prompt)])
+            usual = dataclasses.replace(usual, images=chat.images_in(prompt, prompt_ids) or ())
         except ValueError as error:
             raise Fault(f"gave a prompt that cannot be used: {error}") from None
         if len(prompt_ids) + usual.max_tokens > self.workload.inputs.max_model_len:

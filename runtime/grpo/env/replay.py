@@ -17,6 +17,7 @@ from grpo.env.rewards.kinds import Classifiers
 from grpo.env.rewards.scores import Call, Part, Scores, TrainerState, combined
 from grpo.env.user_code.pool import Fault
 from grpo.env.workload import Workload
+from grpo.images import marks
 from grpo.spec import SpecError
 
 MAX_GROUP = 1024
@@ -79,10 +80,12 @@ def call_of(
     workload: Workload, environment: LoadedEnvironment, table: Table, group: list[CompletionLine]
 ) -> Call:
     first, chat, tokenizer = group[0], environment.chat, workload.tokenizer
-    row = table.row(first.row)
+    row = table.opened(table.row(first.row), workload.new_album())
     own = environment.spec.makes_prompts and not (environment.program and row.prompt)
     prompts = [as_prompt(each.prompt) if own and each.prompt else row.prompt for each in group]
-    opening, tools = chat.opening(environment.render(table, row, prompts[0] or "?")), environment.schemas(row)
+    # The images that an agent or a program gave are not at hand, and they do not change how a turn opens.
+    text = marks.changed(prompts[0] or "?", lambda each: marks.NAMED.sub("?", each))
+    opening, tools = chat.opening(environment.render(table, row, text)), environment.schemas(row)
 
     def last_turn(written: CompletionLine) -> Turn:
         if written.messages:
@@ -158,7 +161,7 @@ def _source(workload: Workload, place: str, line: CompletionLine) -> tuple[Loade
         raise SpecError(
             f"{place}: row: is {line.row}, and the rows of {table.name} go from 0 to {table.count - 1}"
         )
-    row = table.row(line.row)
+    row = table.opened(table.row(line.row), workload.new_album())
     if row.mapping:
         environment.refuse_mapping(table, row.mapping)
     if row.tools:

@@ -146,6 +146,8 @@ class Worker:
             result = RowResult.of(group, self._spec.evaluation.pass_reward) if skips else None
             self._rollout.drop(Drop(task=task, cause="no_spread", result=result))
         else:
+            for name, content in builder.pictures_of(group.image_names).items():
+                self._rollout.store_image(group.versions[0].step, name, content)
             self._rollout.submit(task, group)
 
     def _save_failed(self, builder: GroupBuilder) -> str:

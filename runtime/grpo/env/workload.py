@@ -1,5 +1,6 @@
 """Everything that a run reads before it needs weights, checked with the quickest checks first."""
 
+import dataclasses
 import json
 import shutil
 import threading
@@ -24,16 +25,20 @@ from grpo.env.survey import Survey, survey
 from grpo.env.user_code import packages
 from grpo.env.user_code.lookup import find_script
 from grpo.env.user_code.pool import ProcessPool
+from grpo.images.album import Album
 from grpo.models.experts import replayed
 from grpo.models.families import (
+    has_no_text_model,
     has_vision_tower,
 )
 from grpo.models.pretrained import locate_model, pinned, require_weights
 from grpo.models.tokenizer import load_tokenizer, trainable_config
+from grpo.models.vision.families import Sight, why_blind
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Environment, Reward
 from grpo.spec.plan import UNISOLATED, Variable
 from grpo.spec.run import POLICY
+from grpo.spec.training import Images
 
 if TYPE_CHECKING:
     from grpo.env.endpoint.server import Endpoint
@@ -98,6 +103,11 @@ class Workload:
             self.model = pinned(model, POLICY)
             self.config = trainable_config(self.model)
             self.tokenizer = load_tokenizer(self.model)
+            self._has_images = bool(spec.images) or has_no_text_model(self.config)
+            self._seeing = dataclasses.replace(self.model, images=spec.images or Images())
+            self._sight = why_blind(self.config) or Sight(self._seeing)
+            if spec.images and isinstance(self._sight, str):
+                raise SpecError(f"spec.images: {self._sight}")
             evaluated = spec.evaluate_only.rows if spec.evaluate_only else "evalDataset"
             self.environments = [
                 LoadedEnvironment(
@@ -128,6 +138,9 @@ class Workload:
             self._endpoint = self._endpoint or Endpoint(self.spec.model.name)
         return self._endpoint
 
+    def new_album(self) -> Album:
+        return Album(self._sight, self.tokenizer, has_vision_tower(self.config))
+
     def _require_sandbox(self) -> None:
         if not (sandbox := self.spec.sandbox_in_use):
             return
@@ -148,12 +161,18 @@ class Workload:
         """Makes the checks that only training needs, which go through every row, and sets `inputs`."""
         require_weights(self.model, POLICY)
         max_model_len = self._max_model_len()
+        if self._has_images:
+            self.model = self._seeing
+        elif not isinstance(self._sight, str):
+            self._sight = (
+                "the run left out the vision tower, since its data has no images; set spec.images to {}"
+            )
         model_checks.require_fit(self.spec, self.config, max_model_len)
         if not self.spec.evaluate_only:
-            self.notes += model_checks.notes_on_training(self.spec, self.config)
+            self.notes += model_checks.notes_on_training(self.spec, self.config, self._has_images)
             self.warnings += model_checks.warnings_on_training(self.spec, self.config)
         if self.spec.trains:
-            companions = CompanionChecks(self.tokenizer.inner, self.config, max_model_len)
+            companions = CompanionChecks(self.model, self.tokenizer.inner, self.config, max_model_len)
             self.warnings += companions.check(self.spec, self.base, self.revisions)
         self.warnings += [warning for each in self.environments for warning in each.chat.warnings]
         self.warnings = list(dict.fromkeys(self.warnings))
@@ -161,6 +180,7 @@ class Workload:
             max_model_len=max_model_len,
             vocabulary=self.config.get_text_config().vocab_size,
             eval_rows=sum(each.eval_rows for each in self.environments),
+            images=self._has_images,
             hashes=self.files.hashes,
             revisions=self.revisions | ({POLICY: self.model.revision} if self.model.revision else {}),
             chat_templates={
@@ -224,16 +244,19 @@ class Workload:
         return Chat(self.tokenizer, spec, field, source, response_template)
 
     def _survey(self, environment: LoadedEnvironment, table: Table) -> Survey:
-        found = survey(environment, table, self._progress)
+        vision = (
+            f"{self.model} {self.spec.images} {self.config.to_dict()}"
+            if has_vision_tower(self.config)
+            else ""
+        )
+        found = survey(environment, table, self.new_album, vision, self._progress)
         self.warnings += found.warnings
         # With `grpo eval`, the training rows are either not used, or about to get their pass rates.
         if table.dataset.pass_rate and not (self.spec.evaluate_only and table is environment.train):
             self.notes.append(keep_within_range(table, environment.spec.name, self.files))
-        if found.images_at and has_vision_tower(self.config):
-            raise SpecError(
-                f"{table.field}: {found.images_at}, and images cannot be trained on yet; "
-                "to train on the text alone, remove or rename that column"
-            )
+        if found.images_at:
+            self._has_images = True
+            self.files.hashes[f"{table.field} (its images)"] = found.images_digest
         if found.tools_at:
             environment.chat.require_calls(f"{found.tools_at} has tools, and so the run")
         if found.mapping:

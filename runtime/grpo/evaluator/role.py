@@ -12,6 +12,7 @@ from grpo.evaluator.results import Results
 from grpo.evaluator.serving import Served, stamp_of
 from grpo.outputs import failures
 from grpo.outputs.folder import Outputs
+from grpo.outputs.images import save_images
 from grpo.outputs.record import Record
 from grpo.plumbing.errors import FatalError
 from grpo.plumbing.settings import Settings, variable
@@ -56,7 +57,7 @@ class Evaluator:
         outputs.take_over(Record(attempt=self._version.attempt, spec=spec, inputs=inputs))
         in_thread(lambda: failures.keep_saving(outputs, rollout))
         self._rows, self._results = inputs.eval_rows, Results(outputs, spec, inputs)
-        self._served = Served(settings, rollout, heartbeat, inputs.revisions)
+        self._served = Served(settings, rollout, heartbeat, inputs)
         self._rows_before, self._started_at = self._results.rows, time.monotonic()
 
     def run(self) -> Progress:
@@ -66,7 +67,9 @@ class Evaluator:
                 self._started_at = time.monotonic()
             count = min(rows_at_once(self._spec), self._rows - first)
             self._rollout.open_evaluation(self._version, count, first)
-            self._results.add(self._collect(first + count).groups)
+            if save_images(groups := self._collect(first + count).groups, self._outputs, self._rollout):
+                self._rollout.delete_images(before=1)
+            self._results.add(groups)
             log.info("evaluated %d of %d rows", self._results.rows, self._rows)
         self._results.finish()
         reward = self._outputs.eval_reward(0)

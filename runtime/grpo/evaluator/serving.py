@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from grpo.clients.heartbeat import Heartbeat
-from grpo.clients.messages import Version
+from grpo.clients.messages import Inputs, Version
 from grpo.clients.replica import ReplicaControl
 from grpo.clients.rollout import RolloutClient
 from grpo.data.cache import digest_of
 from grpo.models.families import needs_conversion
-from grpo.models.pretrained import Pretrained, locate_model, read_config
+from grpo.models.pretrained import Pretrained, locate_model, locate_policy, read_config
 from grpo.models.trained.fitting import check_fit
 from grpo.models.trained.kinds import START_FROM, Trained, find_trained
 from grpo.plumbing.connection import Unreachable
@@ -43,12 +43,12 @@ class Served:
     """A replica loads an ordinary model by itself. Any other weights are sent and proved, as a trainer's are."""
 
     def __init__(
-        self, settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat, revisions: Mapping[str, str]
+        self, settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat, inputs: Inputs
     ) -> None:
         self._settings, self._rollout, self._heartbeat = settings, rollout, heartbeat
         self._opened: list[str] = []
         self._synced: SyncedReplicas | None = None
-        model, name = locate_model(settings.spec, settings.base, revisions), settings.spec.training.start_from
+        model, name = locate_policy(settings.spec, settings.base, inputs), settings.spec.training.start_from
         config = read_config(model, POLICY)
         if name:
             list(check_fit(trained := find_trained(name, START_FROM, settings.base), model, config, None))

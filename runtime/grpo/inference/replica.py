@@ -11,7 +11,7 @@ from grpo.clients.replica import ALIVE, ReplicaControl
 from grpo.clients.rollout import RolloutClient
 from grpo.inference import vllm_engine
 from grpo.inference.server import Server, restart_file
-from grpo.models.pretrained import Pretrained, locate_model
+from grpo.models.pretrained import Pretrained, locate_policy
 from grpo.plumbing.child_server import comes_up
 from grpo.plumbing.connection import Connection
 from grpo.plumbing.errors import RunError
@@ -90,7 +90,7 @@ def watch(server: Server, connection: Connection, silence_seconds: float) -> str
 
 def _wait_for_model(settings: Settings, rollout: RolloutClient) -> tuple[Pretrained, int]:
     inputs = rollout.wait_for_inputs(settings.spec)
-    return locate_model(settings.spec, settings.base, inputs.revisions), inputs.max_model_len
+    return locate_policy(settings.spec, settings.base, inputs), inputs.max_model_len
 
 
 def _announce(url: str, heartbeat: Heartbeat) -> None:

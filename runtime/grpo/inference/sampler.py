@@ -5,11 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from grpo.clients.replica import Generation
 from grpo.models.families import PACKED_TYPES
+from grpo.models.forward.head import Head
 from grpo.models.forward.routing import Routers
+from grpo.models.prefix_tree import rotary_positions
+from grpo.models.vision.tower import Tower
 
 GREEDY = 1e-6
 """This is used in place of a temperature of 0."""
@@ -52,16 +56,8 @@ class _Cached(_Reader):
         ids = torch.tensor([[-1] * (width - len(each)) + each for each in prompts], device=self._model.device)
         self._mask = (ids >= 0).long()
         positions = (self._mask.cumsum(1) - 1).clamp(min=0)
-        output = self._model(
-            ids.clamp(min=0),
-            attention_mask=self._mask,
-            position_ids=positions,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        self._cache = output.past_key_values
+        logits, self._cache = self._forward(ids.clamp(min=0), positions, use_cache=True)
         self.routing = [row[-len(own) :] for row, own in zip(self._routing(len(ids)), prompts, strict=False)]
-        logits: torch.Tensor = output.logits[:, -1]
         return logits
 
     def next_logits(self, sequences: list[SampledSequence], rows: torch.Tensor) -> torch.Tensor:
@@ -71,12 +67,56 @@ class _Cached(_Reader):
         self._mask = torch.nn.functional.pad(self._mask[rows], (0, 1), value=1)
         ids = torch.tensor([sequence.token_ids[-1:] for sequence in sequences], device=rows.device)
         positions = self._mask.sum(1, keepdim=True) - 1
-        output = self._model(
-            ids, attention_mask=self._mask, position_ids=positions, past_key_values=self._cache
-        )
+        logits, _ = self._forward(ids, positions, use_cache=True, past_key_values=self._cache)
         self.routing = list(self._routing(len(ids)))
-        logits: torch.Tensor = output.logits[:, -1]
         return logits
+
+    def _forward(self, ids: torch.Tensor, positions: torch.Tensor, **inputs: Any) -> tuple[torch.Tensor, Any]:
+        """Returns each row's last logits, and the cache."""
+        output = self._model(
+            ids, attention_mask=self._mask, position_ids=positions, logits_to_keep=1, **inputs
+        )
+        return output.logits[:, -1], output.past_key_values
+
+
+class _Seeing(_Cached):
+    """Reads prompts that may have images."""
+
+    def __init__(
+        self, model: Any, routers: Routers | None, tower: Tower, requests: Sequence[Generation]
+    ) -> None:
+        super().__init__(model, routers)
+        self._tower, self._requests = tower, requests
+        self._last: torch.Tensor | None = None
+        """The positions of the last token that each row has read."""
+
+    def next_logits(self, sequences: list[SampledSequence], rows: torch.Tensor) -> torch.Tensor:
+        assert self._last is not None
+        self._last = self._last[..., rows, :] + 1
+        return super().next_logits(sequences, rows)
+
+    def _forward(self, ids: torch.Tensor, positions: torch.Tensor, **inputs: Any) -> tuple[torch.Tensor, Any]:
+        seen, width = None, ids.shape[1]
+        if self._last is not None:
+            positions = self._last
+        else:
+            rows = list(enumerate(self._requests, 1))
+            seen = self._tower.see(
+                ids,
+                [
+                    (each.pictures[name], np.arange(start, end) + number * width - len(each.prompt_ids))
+                    for number, each in rows
+                    for name, start, end, _ in each.images
+                ],
+            )
+            if any(image.columns for each in self._requests for image in each.images):
+                own = (rotary_positions(len(each.prompt_ids), each.images) for each in self._requests)
+                padded = [np.pad(each, ((0, 0), (width - each.shape[1], 0))) for each in own]
+                positions = torch.as_tensor(np.stack(padded, 1), device=ids.device)
+            self._last = positions[..., -1:]
+        output = self._tower.decode(ids, seen, attention_mask=self._mask, position_ids=positions, **inputs)
+        logits = self._model.get_output_embeddings()(output.last_hidden_state[:, -1])
+        return Head.of(self._model.config.get_text_config())(logits), output.past_key_values
 
 
 class _Uncached(_Reader):
@@ -133,6 +173,7 @@ def sample(
     decode: Callable[[list[int]], str] = str,
     cached: bool = True,
     routers: Routers | None = None,
+    tower: Tower | None = None,
 ) -> list[list[SampledSequence]]:
     """Sample a group of completions for each request. `decode` is needed only for stop strings."""
     groups = [
@@ -140,6 +181,8 @@ def sample(
         for each in requests
     ]
     reader = _Cached(model, routers) if cached else _Uncached(model, routers)
+    if tower:
+        reader = _Seeing(model, routers, tower, requests)
     rows = torch.tensor([row for row, group in enumerate(groups) for _ in group], device=model.device)
     logits = reader.first_logits([each.prompt_ids for each in requests])[rows]
     active = [sequence for group in groups for sequence in group]

@@ -8,7 +8,7 @@ import queue
 import socket
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import Annotated, Any, NamedTuple, NoReturn
 
@@ -18,7 +18,9 @@ from fastapi import Body, FastAPI, HTTPException
 from pydantic import BaseModel
 from transformers import AutoTokenizer
 
+from grpo.clients.messages import Placed
 from grpo.clients.replica import ALIVE, GENERATE, Choice, Choices, Generation, Logprob, Logprobs, Span
+from grpo.images.pictures import embedded
 from grpo.inference.extension import WorkerExtension
 from grpo.inference.gate import Gate
 from grpo.inference.sampler import SampledSequence, can_use_cache, sample
@@ -27,11 +29,13 @@ from grpo.models import text_model
 from grpo.models.experts import replayed
 from grpo.models.forward.routing import Routers
 from grpo.models.pretrained import Pretrained
+from grpo.models.vision.tower import Tower
 from grpo.plumbing.serving import new_app, serve_in_background
 from grpo.plumbing.settings import BACKLOG, Settings, bind, read_settings
 from grpo.plumbing.telemetry import identify
 from grpo.spec import RunSpec
 from grpo.spec.plan import Role
+from grpo.spec.training import Images
 from grpo.sync import lora, proof
 from grpo.sync.gloo import GlooReceiver
 
@@ -54,6 +58,11 @@ class SamplingParams(BaseModel):
     routed_experts_prompt_start: int = 0
 
 
+class ImagePart(BaseModel):
+    url: str
+    placed: Placed
+
+
 class Job(NamedTuple):
     request: Generation
     adapter: dict[str, torch.Tensor]
@@ -67,7 +76,8 @@ class Engine(WorkerExtension, GlooReceiver):
         torch.backends.cuda.enable_cudnn_sdp(False)
         self._model = text_model.load(source, dtype)
         self._model.to("cuda" if on_gpu else "cpu").requires_grad_(False)
-        self._cached = can_use_cache(self._model)
+        self._tower = Tower(self._model, source) if source.images else None
+        self._cached = bool(self._tower) or can_use_cache(self._model)
         experts = spec and replayed(spec, self._model.config)
         self._routers = Routers(self._model, experts) if experts else None
         self._tokenizer = tokenizer = AutoTokenizer.from_pretrained(source.name, revision=source.revision)
@@ -127,6 +137,7 @@ class Engine(WorkerExtension, GlooReceiver):
                 self._tokenizer.decode,
                 self._cached,
                 self._routers,
+                self._tower,
             )
         for job, sequences in zip(jobs, groups, strict=True):
             job.result.set_result(Choices(choices=[self._choice(*each) for each in enumerate(sequences)]))
@@ -167,7 +178,10 @@ def create_app(engine: Engine) -> FastAPI:
 
     @app.post(GENERATE)
     async def generate(
-        token_ids: list[int], sampling_params: SamplingParams, model: Annotated[str | None, Body()] = None
+        token_ids: list[int],
+        sampling_params: SamplingParams,
+        model: Annotated[str | None, Body()] = None,
+        content_parts: Annotated[Sequence[ImagePart], Body()] = (),
     ) -> Choices:
         if model and model not in engine.adapters:
             raise HTTPException(404, f"there is no adapter {model}")
@@ -180,6 +194,8 @@ def create_app(engine: Engine) -> FastAPI:
             given.seed,
             given.stop,
             given.routed_experts_prompt_start,
+            [each.placed for each in content_parts],
+            {each.placed.name: embedded(each.url) or b"" for each in content_parts},
         )
         return await asyncio.wrap_future(engine.submit(request, model))
 
@@ -212,16 +228,22 @@ def start(
 ) -> Server:
     """Start the engine as a process of its own, which `weightSync.restart` needs."""
     host, port = address.getsockname()[:2]
-    arguments = [model.name, model.revision or "", host, str(port), version or ""]
+    arguments = [
+        model.name,
+        model.revision or "",
+        host,
+        str(port),
+        version or "",
+        "images" * bool(model.images),
+    ]
     return Server([sys.executable, "-P", "-m", __name__, *arguments], dict(os.environ))
 
 
-def _serve(name: str, revision: str, host: str, port: str, version: str) -> NoReturn:
+def _serve(name: str, revision: str, host: str, port: str, version: str, images: str) -> NoReturn:
     settings = read_settings()
     identify(settings.run.metadata.name, Role.INFERENCE)
-    engine = Engine(
-        Pretrained(name, revision or None), settings.plan.dtype, settings.plan.trainer_gpus > 0, settings.spec
-    )
+    source = Pretrained(name, revision or None, images=settings.spec.images or Images() if images else None)
+    engine = Engine(source, settings.plan.dtype, settings.plan.trainer_gpus > 0, settings.spec)
     if version:
         engine.grpo_reload(version)
     listener = bind(host, int(port))

@@ -10,6 +10,7 @@ from importlib.metadata import version as version_of
 
 import torch  # This is imported early, while the role is still waiting for the run's inputs.
 
+from grpo.clients.messages import MAX_IMAGES
 from grpo.clients.weight_files import folder_of
 from grpo.inference.server import Server
 from grpo.models.experts import Experts, replayed
@@ -146,6 +147,8 @@ def start(
         # likely cause is that vLLM captures FlashAttention 3 with the window, but plans a batch that is shorter
         # than the window without it.
         chosen["--compilation-config.cudagraph_mode"] = "PIECEWISE"
+    if model.images:
+        chosen["--limit-mm-per-prompt"] = json.dumps({"image": MAX_IMAGES, "video": 0})
     if served_from_own_folder(settings.spec, config):
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"

@@ -9,11 +9,12 @@ from peft import LoraConfig, get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor
 
+from grpo.models.families import is_wrapped
 from grpo.models.forward import adapted_experts
 from grpo.models.forward.adapted_experts import NAME
 from grpo.models.forward.replacing import replace_forward
 from grpo.models.loading import replace
-from grpo.models.tensor_names import EXPERT_LAYERS, adapted_by
+from grpo.models.tensor_names import EXPERT_LAYERS, adapted_by, in_decoder
 from grpo.spec import SpecError
 from grpo.spec.training import Lora
 
@@ -21,10 +22,10 @@ from grpo.spec.training import Lora
 class Adapter:
     def __init__(self, model: Any, settings: Lora, seed: int) -> None:
         """Add the adapter's layers to `model` in place."""
-        head = model.get_output_embeddings()
+        head, whole = model.get_output_embeddings(), is_wrapped(model.config)
         linear = {
             name.rpartition(".")[2]
-            for name, module in model.named_modules()
+            for name, module in (model.get_decoder() if whole else model).named_modules()
             if isinstance(module, torch.nn.Linear) and module is not head
         }
         adaptable = any(
@@ -46,7 +47,7 @@ class Adapter:
         config = LoraConfig(
             r=settings.rank,
             lora_alpha=settings.alpha,
-            target_modules=targets,
+            target_modules=in_decoder(model, targets) if whole else targets,
             target_parameters=[each[1:] for each in EXPERT_LAYERS.values()] if settings.experts else None,
             task_type="CAUSAL_LM",
         )

@@ -128,7 +128,7 @@ TRAINABLE_QUANTIZATIONS = ("fp8",)
 
 
 def family_of(config: Any) -> Family:
-    return FAMILIES.get(config.model_type, LLAMA)
+    return FAMILIES.get((config.text_config if is_wrapped(config) else config).model_type, LLAMA)
 
 
 def quantization(config: Any) -> str | None:
@@ -142,6 +142,11 @@ def needs_conversion(config: Any) -> bool:
 
 def is_wrapped(config: Any) -> bool:
     return getattr(config, "text_config", None) is not None
+
+
+def has_no_text_model(config: Any) -> bool:
+    """Tell whether the model is always trained whole, since transformers has no class for its text model alone."""
+    return config.model_type in ("qwen2_5_vl", "qwen3_vl")
 
 
 def why_untrainable(config: Any) -> str | None:
@@ -158,7 +163,7 @@ def why_untrainable(config: Any) -> str | None:
         return "with final_logit_softcapping set, its text model caps the logits and its wrapper does not"
     if config.is_encoder_decoder:
         return "it has an encoder, and only a causal language model can be trained"
-    if text.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+    if text.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not has_no_text_model(config):
         return "transformers has no causal language model of that type"
     if text.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and getattr(text, "is_decoder", True) is False:
         return "it is an encoder, whose tokens see the later ones"

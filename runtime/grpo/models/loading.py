@@ -10,6 +10,7 @@ from grpo.models import text_model
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.models.stored_tensors import StoredTensors
+from grpo.models.vision.tower import Tower, tower_parameters
 from grpo.plumbing.progress import note_progress
 
 
@@ -25,6 +26,9 @@ class Loader:
         self._tensors = StoredTensors(source, stored, config)
         self._compute_buffers(stored, dtype)
         self.model: Any = text_model.taken_from(source, stored)
+        self.tower = Tower(self.model, source) if source.images else None
+        for each in tower_parameters(self.model) if source.images and not source.images.train_tower else ():
+            each.requires_grad_(False)
         # A tensor is found through its module, since sharding replaces the tensor and an adapter renames it.
         modules = set(self.model.modules())
         if headless:

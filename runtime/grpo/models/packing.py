@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from grpo.models.experts import Experts
-from grpo.models.prefix_tree import Episode, lay_out
+from grpo.models.prefix_tree import Episode, lay_out, rotary_positions
 
 __all__ = ["FILLER", "Episode", "Pack", "Segments", "micro_batches", "micro_batches_by_rank", "pack"]
 
@@ -65,6 +65,10 @@ class Pack:
     values: torch.Tensor | None = None
     returns: torch.Tensor | None = None
     """These two are the critic's values from before the batch's first update, and what it should have said."""
+    images: Sequence[tuple[bytes, np.ndarray]] = ()
+    """Each image, with the pack's positions of its tokens."""
+    rotary_positions: torch.Tensor | None = None
+    """If an image lies in a grid, this takes the place of `position_ids`, with a row for each of three axes."""
 
     def as_rows(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each whole episode as a row of positions, and the places of `trained` in the flattened rows.
@@ -195,6 +199,18 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
             by_token(each.teacher_logprobs or 0 for each in episodes),
             by_token(each.teacher_weight for each in episodes),
         )
+    placed = [[image.placed for image in each.images] for each in episodes]
+    rotary = None
+    if any(image.columns for own in placed for image in own):
+        by_episode = [
+            rotary_positions(each.length, own).T for each, own in zip(episodes, placed, strict=True)
+        ]
+        rotary = tensor(in_pack_order(by_episode).T.copy(), np.int64)
+    images = {
+        (content, path[start], path[end - 1]): path[start:end]
+        for episode, path in zip(episodes, paths, strict=True)
+        for (_, start, end, _), content in episode.images
+    }
     references = [each.reference_logprobs for each in episodes]
     tokens = [np.array(each.prompt_ids + each.token_ids) for each in episodes]
     routing = experts and in_pack_order([_routing(each, experts) for each in episodes])
@@ -221,6 +237,8 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         reference_logprobs=by_token(references) if all(references) else None,
         routing=None if routing is None else tensor(routing, np.int32),
         teacher=teacher,
+        images=[(content, places) for (content, *_), places in images.items()],
+        rotary_positions=rotary,
         rewards=by_token(each.reward for each in episodes),
     )
 

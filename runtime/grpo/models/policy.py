@@ -18,6 +18,9 @@ from grpo.models.loading import Loader
 from grpo.models.packing import Pack, pack
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
+from grpo.models.vision import check as vision_check
+from grpo.models.vision.families import packs_with_images
+from grpo.models.vision.tower import Tower
 from grpo.plumbing.errors import FatalError
 
 _UNSUITED = (
@@ -48,14 +51,22 @@ class _Root(torch.nn.Module):
 
 class Policy:
     def __init__(
-        self, model: Any, ranks: Ranks, dtype: torch.dtype, read_weights: Callable[[], None] = lambda: None
+        self,
+        model: Any,
+        ranks: Ranks,
+        dtype: torch.dtype,
+        read_weights: Callable[[], None] = lambda: None,
+        tower: Tower | None = None,
     ) -> None:
         """Shard `model`, call `read_weights`, and choose the fastest way through it that is right."""
         self.model = model.eval()  # Dropout is off, because the sampler has none.
         self._ranks, self._dtype = ranks, dtype
         self._root: Any = _Root(model)
+        self._tower = tower
+        # A vision tower stays with the root, since ranks run it a different number of times.
+        self._text = text = model.get_decoder() if tower else model
         self._layers = [
-            each for each in model.modules() if type(each).__name__ in (model._no_split_modules or ())
+            each for each in text.modules() if type(each).__name__ in (text._no_split_modules or ())
         ]
         self._chosen_logprobs = head.chosen_logprobs
         self._head: head.Head | None = None
@@ -67,13 +78,16 @@ class Policy:
             for module in (*self._layers, self._root):
                 ranks.shard(module, dtype)
         read_weights()
-        self._choose_a_way()
+        if tower:
+            self._choose_a_way_with_images(tower)
+        else:
+            self._choose_a_way()
 
     @classmethod
     def frozen(cls, source: Pretrained, ranks: Ranks, dtype: torch.dtype) -> Self:
         """Load a model that is never trained, such as the KL term's reference."""
         loader = Loader(source, dtype, ranks)
-        return cls(loader.model.requires_grad_(False), ranks, dtype, loader.read)
+        return cls(loader.model.requires_grad_(False), ranks, dtype, loader.read, loader.tower)
 
     def replay_routing(self, experts: Experts) -> None:
         """From now on, send a pack's tokens through the experts that it names."""
@@ -97,6 +111,8 @@ class Policy:
 
     def recompute_layers(self) -> None:
         """Turn on gradient checkpointing. That of transformers needs training mode, which would turn on dropout."""
+        if self._tower:
+            self._tower.recomputes = True
         for layer in self._layers:
             layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=False)
 
@@ -126,15 +142,25 @@ class Policy:
         return self._at_trained(batch, self.model.base_model, "last_hidden_state")
 
     def _at_trained(self, batch: Pack, module: Any, output: str) -> Tensor:
+        inputs: dict[str, Any] = {}
+        places: Any = None  # As an index, None makes the whole pack one row.
         if self.packed:
-            inputs = {"position_ids": batch.position_ids[None], "segments": batch.segments}
-            ids, trained, routing = batch.input_ids[None], batch.trained, batch.routing
+            inputs, trained = (
+                {"position_ids": batch.position_ids[None], "segments": batch.segments},
+                batch.trained,
+            )
         else:
-            inputs, (places, trained) = {}, batch.as_rows()
-            ids = batch.input_ids[places]
-            routing = None if batch.routing is None else batch.routing[places.flatten()]
+            places, trained = batch.as_rows()
+        ids = batch.input_ids[places]
         if self._routers:
-            self._routers.replay(routing)
+            self._routers.replay(None if batch.routing is None else batch.routing[places].flatten(0, 1))
+        if self._tower and module is not self.model:
+            if batch.rotary_positions is not None:
+                inputs["position_ids"] = batch.rotary_positions[:, places]
+            seen = self._tower.see(batch.input_ids, batch.images)
+            module = functools.partial(
+                self._tower.decode, seen=seen and seen._replace(rows=seen.rows[places])
+            )
         values: Tensor = getattr(module(input_ids=ids, use_cache=False, **inputs), output)
         return values.flatten(0, 1).index_select(0, trained)
 
@@ -147,6 +173,21 @@ class Policy:
         return head.in_chunks(
             self._chosen_logprobs, len(layer.weight), rows, layer.weight, layer.bias, self._head, with_entropy
         )
+
+    def _choose_a_way_with_images(self, tower: Tower) -> None:
+        episode = vision_check.episode_with_an_image(self.model, tower)
+        expected = self.without_gradient(vision_check.own_logprobs(self.model, tower, episode))
+        self._choose_a_way()
+        gap = (self.frozen_logprobs(pack([episode], self._ranks.device)) - expected).abs().mean().item()
+        if self._head is None or not gap < self._tolerance:
+            raise FatalError(
+                f"spec.model.name: models of type {self.model.config.model_type} cannot be trained on images: "
+                f"the trainer's logprobs after an image would be {gap:.3g} from the model's own"
+            )
+
+    @property
+    def _tolerance(self) -> float:
+        return 1e-3 if self._dtype == torch.float32 else 0.25
 
     def _choose_a_way(self) -> None:
         config = self.model.config.get_text_config()
@@ -172,16 +213,17 @@ class Policy:
 
     def _try_packing(self, batch: Pack, expected: Tensor) -> str | None:
         """Switch to the packed path, or return why the model stays on the plain one."""
-        if self.model.config.model_type not in PACKED_TYPES:
+        config = self.model.config
+        if not (packs_with_images(config) if self._tower else config.model_type in PACKED_TYPES):
             return "packing is not known to be right for it"
         if self._head is None:
             return "its head is of an unknown kind"
-        own_attention = self.model.config._attn_implementation
+        own_attention = self._text.config._attn_implementation
         self._switch(attention.IMPLEMENTATION)
         try:
             gap = (self.frozen_logprobs(batch) - expected).abs().mean().item()
             reason = "its samples would see each other in a pack" if self._leaks(batch) else None
-            if not reason and not gap < (1e-3 if self._dtype == torch.float32 else 0.25):
+            if not reason and not gap < self._tolerance:
                 reason = f"packing would change its logprobs by {gap:.3g}"
         except torch.OutOfMemoryError:
             raise
@@ -193,7 +235,7 @@ class Policy:
 
     def _switch(self, implementation: str) -> None:
         self.packed = implementation == attention.IMPLEMENTATION
-        self.model.set_attn_implementation(implementation)
+        self._text.set_attn_implementation(implementation)
         linear_attention.switch(self.model, self.packed)
 
     def _leaks(self, batch: Pack) -> bool:

@@ -16,6 +16,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grpo.clients.messages import Placed
+
+
+class Shown(NamedTuple):
+    placed: Placed
+    content: bytes
+
+
+def rotary_positions(length: int, images: Sequence[Placed]) -> np.ndarray:
+    """Return each token's position in time, height and width. An image in a grid takes only as many as its side."""
+    positions = np.tile(np.arange(length), (3, 1))
+    for _, start, end, columns in images:
+        if columns:
+            first, (row, column) = positions[0, start], np.divmod(np.arange(end - start), columns)
+            positions[:, start:end] = first + np.stack([0 * row, row, column])
+            positions[:, end:] -= end - start - max(row[-1] + 1, columns)
+    return positions
+
 
 class Episode(NamedTuple):
     """One sample, or one branch of it, with everything that the loss needs to know about it."""
@@ -39,6 +57,7 @@ class Episode(NamedTuple):
     teacher_weight: float = 0
     reward: float | None = None
     """The reward from which a critic makes the advantages. Without one, the episode keeps its `advantage`."""
+    images: Sequence[Shown] = ()
 
     @property
     def length(self) -> int:
@@ -47,6 +66,11 @@ class Episode(NamedTuple):
 
     def shared_with(self, earlier: "Episode") -> int:
         """Count the first tokens of the prefix that need not be computed again after `earlier`."""
+        # Two images of one size have the same tokens, so sharing also ends where the images differ.
+        differing = {each.placed for each in self.images} ^ {each.placed for each in earlier.images}
+        return min([self._same_tokens(earlier), *(each.start for each in differing)])
+
+    def _same_tokens(self, earlier: "Episode") -> int:
         if self.prompt_ids == earlier.prompt_ids:
             return len(self.prompt_ids) - 1
         if self.group is None or self.group != earlier.group:

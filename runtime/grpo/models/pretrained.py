@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from grpo.clients.messages import Inputs
 from grpo.plumbing.retries import raise_if_unavailable, retry_hub_requests
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.algorithm import CRITIC, Teacher
 from grpo.spec.run import POLICY
+from grpo.spec.training import Images
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,9 @@ class Pretrained:
     revision: str | None
     field: str = dataclasses.field(default=POLICY, compare=False)
     """The field that names the model, for messages."""
+
+    images: Images | None = dataclasses.field(default=None, compare=False)
+    """If this is set, the model keeps its vision tower. Otherwise only its text model is loaded."""
 
     def __post_init__(self) -> None:
         if not Path(self.name).is_absolute():
@@ -36,6 +41,15 @@ def locate(name: str, field: str, base: Path, revision: str | None) -> Pretraine
 
 def locate_model(spec: RunSpec, base: Path, revisions: Mapping[str, str]) -> Pretrained:
     return locate(spec.model.name, POLICY, base, revisions.get(POLICY, spec.model.revision))
+
+
+def as_in_run(source: Pretrained, spec: RunSpec, inputs: Inputs) -> Pretrained:
+    """Only the env workers know whether the data has images, and so whether the models keep their vision towers."""
+    return dataclasses.replace(source, images=spec.images or Images()) if inputs.images else source
+
+
+def locate_policy(spec: RunSpec, base: Path, inputs: Inputs) -> Pretrained:
+    return as_in_run(locate_model(spec, base, inputs.revisions), spec, inputs)
 
 
 def locate_teacher(teacher: Teacher, field: str, base: Path, revisions: Mapping[str, str]) -> Pretrained:
@@ -64,7 +78,7 @@ def pinned(source: Pretrained, field: str) -> Pretrained:
         config = cached_file(source.name, "config.json", revision=source.revision)
     except Exception as error:
         raise cannot_load(source, field, error) from None
-    return Pretrained(source.name, extract_commit_hash(config, None) or source.revision, source.field)
+    return dataclasses.replace(source, revision=extract_commit_hash(config, None) or source.revision)
 
 
 def read_config(source: Pretrained, field: str) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -65,6 +66,12 @@ def peft_targets(names: Iterable[str]) -> tuple[list[str], list[str] | None]:
     adapted = {tuple(adapted_by(name.rsplit(".", 2)[0]).split(".")[-2:]) for name in names}
     parameters = sorted(f"{module}.{leaf}" for module, leaf in adapted if leaf != "weight")
     return sorted(module for module, leaf in adapted if leaf == "weight"), parameters or None
+
+
+def in_decoder(model: Any, modules: Iterable[str]) -> str:
+    """Return peft's pattern for these modules in a wrapper's text model. Other towers may have the same last names."""
+    decoder = next(name for name, each in model.named_modules() if each is model.get_decoder())
+    return rf"{re.escape(decoder)}\..*\.({'|'.join(modules)})"
 
 
 def layer_of(name: str) -> str:

@@ -1,4 +1,7 @@
-"""Loads the causal language model that a run trains, taking it out of any multimodal wrapper and quantization."""
+"""Loads the causal language model that a run trains, out of any quantization.
+
+It is also taken out of a multimodal wrapper, unless the run has images.
+"""
 
 import copy
 from pathlib import Path
@@ -7,8 +10,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
 
-from grpo.models.families import needs_conversion, quantization
+from grpo.models.families import has_no_text_model, needs_conversion, quantization
 from grpo.models.pretrained import Pretrained, end_tokens, read_config
+from grpo.models.vision.families import save_processor
 from grpo.spec import SpecError
 
 
@@ -35,6 +39,8 @@ def load_stored(
         source.name, config=config, revision=source.revision, dtype=dtype, output_loading_info=True, **options
     )
     used = {*(stored.get_decoder() if wrapped else stored).modules(), stored.get_output_embeddings()}
+    if source.images:
+        used = set(stored.modules())
     if headless:
         used.remove(stored.get_output_embeddings())
     for name in sorted(report["missing_keys"]):
@@ -50,7 +56,7 @@ def load_stored(
 def taken_from(source: Pretrained, stored: Any) -> Any:
     """Return the causal language model within `stored`. The two share their modules."""
     config = read_config(source, source.field)
-    if not needs_conversion(config):
+    if not needs_conversion(config) or stays_whole(source):
         return stored
     model = _without_weights(config)
     setattr(model, model.base_model_prefix, stored.get_decoder())
@@ -60,13 +66,21 @@ def taken_from(source: Pretrained, stored: Any) -> Any:
     return model.eval()
 
 
+def stays_whole(source: Pretrained) -> bool:
+    return bool(source.images) or has_no_text_model(read_config(source, source.field))
+
+
 def lacking(source: Pretrained, name: str) -> SpecError:
     return SpecError(f"{source.field}: the files of {source.name} lack the tensor {name}")
 
 
 def save_all_but_weights(source: Pretrained, folder: Path) -> None:
     """Write all of the model's files but its weights."""
-    _without_weights(read_config(source, source.field)).config.save_pretrained(folder)
+    config = read_config(source, source.field)
+    if stays_whole(source):
+        vars(config).pop("quantization_config", None)
+        save_processor(source, folder)
+    (config if stays_whole(source) else _without_weights(config).config).save_pretrained(folder)
     AutoTokenizer.from_pretrained(source.name, revision=source.revision).save_pretrained(folder)
     GenerationConfig(eos_token_id=end_tokens(source)).save_pretrained(folder)
 

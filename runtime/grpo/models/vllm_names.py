@@ -22,6 +22,15 @@ RENAMED = {
 }
 """Parts of names in vLLM, with what transformers has in their place in any family."""
 
+WRAPPERS = {
+    "language_model.model.": "model.language_model.",
+    "language_model.lm_head.": "lm_head.",
+    "visual.": "model.visual.",
+    "vision_tower.vision_model.": "model.vision_tower.",
+    "multi_modal_projector.": "model.multi_modal_projector.",
+}
+"""The beginnings of names in vLLM's models that see images, with what transformers has in their place."""
+
 Blocks = tuple[int, list[int]]
 """A dimension of a tensor, and the sizes of the blocks along it that tensor parallelism splits each by itself."""
 
@@ -74,7 +83,12 @@ def _parts(model: Any) -> Iterator[tuple[str, Tensor, Blocks]]:
 def _in_transformers(name: str, config: Any) -> str:
     for theirs, ours in (*RENAMED.items(), *family_of(config).renamed.items()):
         name = name.replace(theirs, ours)
-    return name
+    return _unwrapped(name)
+
+
+def _unwrapped(name: str) -> str:
+    found = (ours + name.removeprefix(theirs) for theirs, ours in WRAPPERS.items() if name.startswith(theirs))
+    return next(found, name)
 
 
 def as_vllm_loads(tensors: Mapping[str, Tensor], config: Any) -> dict[str, Tensor]:
@@ -116,7 +130,7 @@ def adapter_views(model: Any, loras: dict[str, Any]) -> dict[str, Tensor]:
             parts = (f"{parent}.{part}" for part in model.packed_modules_mapping[leaf])
             halves |= zip(parts, zip(lora.lora_a, lora.lora_b, strict=True), strict=True)
     return {
-        f"{name}.lora_{half}.weight": each
+        f"{_unwrapped(name)}.lora_{half}.weight": each
         for name, (a, b) in halves.items()
         if a is not None
         for half, each in (("A", a), ("B", b))

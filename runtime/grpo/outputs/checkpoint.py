@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from grpo.outputs.files import require_format
 from grpo.plumbing.progress import note_progress
-from grpo.spec.training import Lora
+from grpo.spec.training import Images, Lora
 
 FORMAT = 2
 """Format 1 has a single file for each part of a shard, only fp32 moments, and no critic. The same code reads both."""
@@ -45,6 +45,8 @@ class Origin(BaseModel):
     revision: str | None = None
     dtype: str
     lora: Lora | None = None
+    images: Images | None = None
+    """This is set if the run saw images. The tensors then have their names in the whole model."""
     chat_templates: dict[str, str | None] = {}
     """Each environment's chat template, in order of falling weight. None stands for the model's own."""
     facts: dict[str, str] = {}

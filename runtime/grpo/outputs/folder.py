@@ -22,6 +22,7 @@ from grpo.spec.run import PERMANENT_FIELDS, POLICY
 from grpo.spec.status import Alarm
 
 METRICS, SAMPLES, EVAL, EVAL_SAMPLES = "metrics.jsonl", "samples.jsonl", "eval.jsonl", "eval_samples.jsonl"
+IMAGES = "images"
 JOURNALS = (METRICS, SAMPLES, EVAL, EVAL_SAMPLES)
 SYNC_CHECK, FAILED_GROUPS, PASS_RATES = "sync_check.jsonl", "failed_groups.jsonl", "pass_rates.jsonl"
 

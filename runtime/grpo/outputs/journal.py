@@ -9,7 +9,7 @@ from typing import Any
 
 from grpo.clients.messages import Group
 from grpo.outputs.files import flush
-from grpo.outputs.folder import EVAL, EVAL_SAMPLES, JOURNALS, METRICS, SAMPLES, Outputs, parse_row
+from grpo.outputs.folder import EVAL, EVAL_SAMPLES, IMAGES, JOURNALS, METRICS, SAMPLES, Outputs, parse_row
 from grpo.outputs.metrics import Outcome, evaluation_metrics
 from grpo.spec.training import Evaluation
 
@@ -67,6 +67,8 @@ def _cut(path: Path, step: int, size: int) -> int:
 def sample_lines(step: int, groups: Sequence[Group], first: int = 0) -> Iterator[dict[str, Any]]:
     for index, group in enumerate(groups, first):
         for sample in group.samples:
+            names = (each.name for sequence in sample.sequences for each in sequence.images)
+            images = [f"{IMAGES}/{name}" for name in dict.fromkeys(names)]
             yield {
                 "step": step,
                 "group": index,
@@ -78,6 +80,7 @@ def sample_lines(step: int, groups: Sequence[Group], first: int = 0) -> Iterator
                 "rewards": sample.rewards,
                 "finish_reason": sample.finish_reason,
                 "policy_version": min(each.oldest for each in sample.sequences).step,
+                **({"images": images} if images else {}),
                 **({"messages": sample.messages} if sample.messages else {}),
                 **({"branches": len(sample.sequences)} if sample.branches else {}),
                 **({"extra": sample.extra} if sample.extra else {}),

@@ -108,7 +108,7 @@ def _with_later_fields(old: RunSpec, new: RunSpec) -> RunSpec:
     for before, after in zip(old.environments, new.environments, strict=False):
         for stored, given in ((before.dataset, after.dataset), (before.eval_dataset, after.eval_dataset)):
             if stored and given:
-                for name in {"last_assistant", "tools_field"} - stored.model_fields_set:
+                for name in {"last_assistant", "tools_field", "image_field"} - stored.model_fields_set:
                     setattr(stored, name, getattr(given, name))
     return old
 

@@ -24,8 +24,10 @@ class LanguageModel:
         self._policy = Policy.frozen(source, Ranks(device), dtype)
         self._device, self._max_tokens = device, max_tokens
 
-    def logprobs(self, prompt_ids: list[int], completions: Sequence[Completion]) -> list[list[float]]:
-        episodes = [episode_of(prompt_ids, completion) for completion in completions]
+    def logprobs(
+        self, prompt_ids: list[int], completions: Sequence[Completion], pictures: dict[str, bytes]
+    ) -> list[list[float]]:
+        episodes = [episode_of(prompt_ids, completion, pictures=pictures) for completion in completions]
         packs = (
             pack(members, self._device)
             for members in micro_batches(episodes, self._max_tokens, self._policy.packed)

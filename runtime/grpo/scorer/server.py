@@ -14,7 +14,7 @@ from grpo.clients.messages import Inputs
 from grpo.clients.rollout import RolloutClient
 from grpo.clients.scorer import REFERENCE, LogprobsRequest, RewardRequest
 from grpo.clients.teacher import TeacherServer
-from grpo.models.pretrained import locate_model, locate_teacher
+from grpo.models.pretrained import as_in_run, locate_model, locate_policy, locate_teacher
 from grpo.models.tokenizer import load_tokenizer
 from grpo.plumbing.child_server import ChildServer
 from grpo.plumbing.connection import Unreachable
@@ -50,7 +50,9 @@ def create_app(
         try:
             with idleness.working():
                 return await asyncio.wrap_future(
-                    threads[model].submit(model.logprobs, request.prompt_ids, request.completions)
+                    threads[model].submit(
+                        model.logprobs, request.prompt_ids, request.completions, request.pictures
+                    )
                 )
         except RunError as error:  # The caller tries again after a 503.
             raise HTTPException(503 if isinstance(error, Unreachable) else 422, str(error)) from None
@@ -70,16 +72,15 @@ def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> No
     tokens = spec.training.tokens_at_once(on_gpu=layout.trainer_gpus > 0)
     models: dict[str, LanguageModel | TeacherServer] = {}
     if layout.reference == "scorer":
-        models[REFERENCE] = LanguageModel(
-            locate_model(spec, settings.base, inputs.revisions), device, dtype, tokens
-        )
+        models[REFERENCE] = LanguageModel(locate_policy(spec, settings.base, inputs), device, dtype, tokens)
     classifiers = classifiers_of(spec, settings.base, inputs.revisions, device, dtype)
     sources = {}
     for field, teacher in spec.teachers.items() if spec.trains else ():
         if teacher.url:
             models[teacher.key] = _checked_server(teacher, field, settings, inputs)
         else:
-            sources[teacher.key] = locate_teacher(teacher, field, settings.base, inputs.revisions)
+            source = locate_teacher(teacher, field, settings.base, inputs.revisions)
+            sources[teacher.key] = as_in_run(source, spec, inputs)
     children: list[ChildServer] = []
     share = served.share_of_gpus(len(sources)) if sources and spec.scorer.gpus > 1 else None
     for key, source in sources.items():

@@ -1,14 +1,10 @@
 """Defines the sections of the spec for the advantages and the loss."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from grpo.spec.base import Section
-
-if TYPE_CHECKING:
-    from grpo.spec.run import RunSpec
 
 CRITIC = "spec.algorithm.critic.model"
 
@@ -117,45 +113,3 @@ class Algorithm(Section):
     optional."""
     critic: Critic | None = None
     """The settings of the value model, with `advantage: critic`."""
-
-
-def contradictions(spec: "RunSpec") -> Iterator[str]:
-    """Yield a message for each setting that another one would void or make wrong. The CRD has the same rules."""
-    own, teachers = spec.algorithm, list(spec.teachers.values())
-    for index, each in enumerate(spec.environments):
-        if not (each.rewards or each.may_reward_itself or spec.teacher_of(each.name)):
-            yield f"spec.environments[{index}]: rewards is required"
-    rewarded = any(
-        each.may_reward_itself or any(reward.weight for reward in each.rewards or ())
-        for each in spec.environments
-    )
-    by_vllm = any(each.url for each in teachers) or spec.scorer.gpus > 1
-    faults = {
-        "algorithm.critic: needs spec.algorithm.advantage: critic": own.critic and own.advantage != "critic",
-        "algorithm.scaleRewards: has an effect only with spec.algorithm.advantage: group": (
-            own.scale_rewards != "group" and own.advantage != "group"
-        ),
-        "algorithm.advantage: has no effect without rewards": own.advantage != "group" and not rewarded,
-        "algorithm.loss: gspo has one advantage for a completion, and a teacher or a critic gives one a token": (
-            own.loss == "gspo" and (teachers or own.advantage == "critic")
-        ),
-        "algorithm.refills: would drop groups that a teacher has something to say about": own.refills
-        and teachers,
-        "algorithm.refills: needs a spec.sampling.groupSize of at least 2": (
-            own.refills and spec.sampling.group_size == 1
-        ),
-        f"sampling.groupSize: must be at least 2, unless spec.algorithm.advantage is {' or '.join(WITHOUT_GROUPS)}, "
-        "or a teacher is used without rewards": (
-            spec.sampling.group_size == 1
-            and own.advantage not in WITHOUT_GROUPS
-            and (rewarded or not teachers)
-        ),
-        "sampling.temperature: must be 1 with a teacher that vLLM serves, since vLLM applies none to a prompt": (
-            by_vllm and spec.sampling.temperature != 1
-        ),
-        "scorer.gpus: can be over 1 only with a teacher that has no url": (
-            spec.scorer.gpus > 1 and all(each.url for each in teachers)
-        ),
-        "evaluation.keepBest: needs rewards": spec.evaluation.keep_best and teachers and not rewarded,
-    }
-    yield from (f"spec.{message}" for message, found in faults.items() if found)

@@ -128,6 +128,9 @@ class Dataset(Section):
     tools_field: str | None = Field(None, max_length=256)
     """The column that holds each row's tool schemas. Unset, it is `tools` if that column holds schemas. Set it
     to `""` to show the model no tools from the dataset."""
+    image_field: str | None = Field(None, max_length=256)
+    """The column that holds each row's image or images. Unset, it is `image` or `images` if the model has a vision
+    tower and that column holds images. Set it to `""` to take no images from a column."""
     last_assistant: Literal["answer", "prefill"] | None = None
     """What an assistant message at the end of a prompt is: the row's `answer`, which the model never sees, or
     a `prefill` that the model continues. Unset, such a prompt is refused."""

@@ -15,6 +15,8 @@ OTHER_NAMES = {
     "environments[].dataset.path": "dataset_name data_files train_dataset train_files prompt_data",
     "environments[].dataset.promptField": "prompt_key input_key",
     "environments[].dataset.answerField": "label_key",
+    "environments[].dataset.imageField": "image_key",
+    "images.trainTower": "freeze_vision_tower",
     "environments[].evalDataset": "val_files test_dataset",
     "environments[].rewards": "reward_funcs reward_fn reward_function custom_reward_function",
     "environments[].rewards[].weight": "reward_weights",

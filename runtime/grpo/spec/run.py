@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Final, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from grpo.spec.algorithm import Algorithm, Critic, Teacher, contradictions
+from grpo.spec.algorithm import Algorithm, Critic, Teacher
 from grpo.spec.base import Section
 from grpo.spec.cluster import ClusterFields
+from grpo.spec.contradictions import contradictions
 from grpo.spec.environment import Environment, FilePath, Requirement
 from grpo.spec.mix import Mix
 from grpo.spec.sync_modes import AUTO, SYNC_MODES
 from grpo.spec.tracking import Tracking
-from grpo.spec.training import Evaluation, Lora, Training
+from grpo.spec.training import Evaluation, Images, Lora, Training
 from grpo.spec.vllm_flags import check_extra_args
 
 API_VERSION: Final = "grpo.dev/v1alpha1"
@@ -34,6 +35,7 @@ EXPERIMENT_FIELDS = (
     "include",
     "seed",
     "sampling",
+    "images",
     "algorithm",
     "checkSync",
     "evaluateOnly",
@@ -198,6 +200,9 @@ class RunSpec(ClusterFields):
     """The seed decides the order of the rows and every sample's random numbers."""
     sampling: Sampling = Sampling()
     """These settings control how completions are sampled."""
+    images: Images | None = None
+    """These settings control how the model sees images. Images in a dataset imply the defaults. Set it, if only to
+    `{}`, where only tools, agents or programs bring images."""
     algorithm: Algorithm = Algorithm()
     """These settings define the loss and the advantages."""
     training: Training = Training()
@@ -292,7 +297,9 @@ class RunSpec(ClusterFields):
 
     @model_validator(mode="after")
     def _algorithm_fits(self) -> Self:
-        if fault := next(contradictions(self), None):
+        sampling = self.sampling
+        others = (sampling.group_size, sampling.temperature, self.scorer.gpus, self.evaluation.keep_best)
+        if fault := next(contradictions(self.algorithm, self.environments, *others), None):
             raise ValueError(fault)
         return self
 
@@ -308,6 +315,12 @@ class RunSpec(ClusterFields):
             self.training.lora = self.training.lora or Lora()
         if self.training.lora and "learning_rate" not in self.training.model_fields_set:
             self.training.learning_rate = 1e-5
+        return self
+
+    @model_validator(mode="after")
+    def _no_adapter_on_the_tower(self) -> Self:
+        if self.images and self.images.train_tower and self.training.lora:
+            raise ValueError("spec.images.trainTower: must be false with spec.training.lora")
         return self
 
     @model_validator(mode="after")

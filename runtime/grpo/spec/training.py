@@ -20,6 +20,13 @@ class Lora(Section):
     """If true, each expert of a mixture of experts is adapted too, with an update of that rank."""
 
 
+class Images(Section):
+    max_pixels: int | None = Field(None, ge=4096, le=2**26)
+    """A larger image is scaled down to this many pixels. If unset, only the model's own processor bounds it."""
+    train_tower: bool = False
+    """If true, the vision tower and its projection are trained too. It cannot be combined with `training.lora`."""
+
+
 class Training(Section):
     steps: int = Field(200, ge=1, le=10_000_000)
     """The total number of batches to train on. Raise it to train a run further."""

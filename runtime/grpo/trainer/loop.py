@@ -16,11 +16,12 @@ from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import AttemptRequest, Batch, Kind, Progress, Schedule, Version
 from grpo.clients.rollout import RolloutClient
 from grpo.clients.scorer import ScorerClient, wanted_for
-from grpo.models.pretrained import locate_critic, locate_model
+from grpo.models.pretrained import as_in_run, locate_critic, locate_policy
 from grpo.models.trained.kinds import origin_of
 from grpo.outputs import failures
 from grpo.outputs.checkpoint import ORIGIN, PLACES, SOLVED, Origin
 from grpo.outputs.folder import EVAL, FAILED_GROUPS, Outputs
+from grpo.outputs.images import save_images
 from grpo.outputs.journal import Journal
 from grpo.outputs.metrics import batch_metrics
 from grpo.outputs.record import Record
@@ -57,7 +58,7 @@ class Trainer:
         inputs = rollout.wait_for_inputs(spec)
         if resumed := outputs.check_resumable(spec, inputs):
             inputs.revisions |= resumed.revisions_for(spec)
-        self._inputs, self._source = inputs, locate_model(spec, settings.base, inputs.revisions)
+        self._inputs, self._source = inputs, locate_policy(spec, settings.base, inputs)
         joined = join_ranks(settings, heartbeat)  # Each rank verifies its own shard of a checkpoint.
         state = checkpoints.newest_intact(outputs, joined)
         self._step = self._saved_step = state.step
@@ -93,6 +94,7 @@ class Trainer:
         in_thread(lambda: failures.keep_saving(outputs, rollout))
 
         self.trackers = Trackers(settings.run, outputs, self._step)
+        critic = locate_critic(spec, settings.base, inputs.revisions)
         self._rank_group, self._replicas = start_ranks(
             settings,
             self._source,
@@ -100,7 +102,7 @@ class Trainer:
             heartbeat,
             self._attempt,
             joined,
-            locate_critic(spec, settings.base, inputs.revisions),
+            critic and as_in_run(critic, spec, inputs),
         )
         if state.step:
             self._rank_group.call(Learner.restore, outputs.checkpoint(state.step), weights_only=False)
@@ -176,6 +178,9 @@ class Trainer:
         asked_at = time.monotonic()
         with idleness.waiting():
             batch = self._collect("train", self._step + 1)
+            pictures = save_images(batch.groups, self._outputs, self._rollout)
+            if self._inputs.images:  # No later batch can have a group of an older version.
+                self._rollout.delete_images(before=self._step - self._spec.training.max_staleness)
         collected_at = time.monotonic()
         places = self._places and self._places.after(batch.groups)
         for group in batch.groups:
@@ -183,7 +188,7 @@ class Trainer:
                 wanted = wanted_for(self._spec, group.environment)
                 self._scorer.add_logprobs(group.prompt_ids, group.sequences, wanted)
         self._replicas.release_gpu_memory()
-        learned = self._rank_group.learn(batch.groups, self._step + 1)
+        learned = self._rank_group.learn(batch.groups, self._step + 1, pictures)
         self._skipped_steps = self._skipped_steps + 1 if learned["skipped_updates"] else 0
         self._step, self._places = self._step + 1, places
         timings = {
@@ -262,7 +267,8 @@ class Trainer:
             return False
         self._report(phase="evaluating")
         self._rollout.open_evaluation(self._version, self._inputs.eval_rows)
-        for row in self._journal.add_evaluation(self._step, self._collect("eval", self._step).groups):
+        save_images(groups := self._collect("eval", self._step).groups, outputs, self._rollout)
+        for row in self._journal.add_evaluation(self._step, groups):
             gauges.note_evaluation(row)
             self.trackers.write(self._step, f"eval/{row['environment']}", row)
         log.info("evaluation after step %d: reward %s", self._step, outputs.eval_reward(self._step))

@@ -7,7 +7,7 @@ from pathlib import Path
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import AttemptRequest, Progress, Schedule
 from grpo.clients.rollout import RolloutClient
-from grpo.models.pretrained import locate_model
+from grpo.models.pretrained import locate_policy
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError
 from grpo.plumbing.exits import leave
@@ -71,7 +71,7 @@ def _check_sync(
     # A sync check publishes no version, so the env workers get no tasks.
     attempt = rollout.start_attempt(AttemptRequest(step=0, after=0, schedule=Schedule.of(spec)))
     ranks, replicas = start_ranks(
-        settings, locate_model(spec, settings.base, inputs.revisions), rollout, heartbeat, attempt
+        settings, locate_policy(spec, settings.base, inputs), rollout, heartbeat, attempt
     )
     check = sync_check.SyncCheck(spec, ranks, replicas, attempt, inputs.max_model_len)
     message = sync_check.run(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from grpo.agent import Environment, Prompt, Step
-from grpo.data.conversations import as_prompt
+from grpo.data.conversations import as_prompt, as_text
 from grpo.env.rewards.scores import numbers
 from grpo.env.user_code.code import Code, signature_of, with_arguments
 from grpo.env.user_code.pool import Fault, Process
@@ -60,12 +60,18 @@ async def _reset(code: Code, key: str, arguments: dict[str, Any]) -> Any:
 
 async def _step(code: Code, key: str, action: str) -> Step:
     step = await in_own_thread(code, lambda: _instances[key].step(action))
-    if not isinstance(step, Step) or not isinstance(step.observation, str | None):
-        raise Fault(f"returned {step!r:.100} from step, not a grpo.agent.Step with text or None")
+    try:
+        observation = None if step.observation is None else as_text(step.observation)
+        if not isinstance(step, Step):
+            raise TypeError
+    except (AttributeError, TypeError, ValueError):
+        raise Fault(
+            f"returned {step!r:.100} from step, not a grpo.agent.Step with text, images or None"
+        ) from None
     [reward] = numbers([step.reward], 1)
     if reward is None:
         raise Fault("returned a step without a reward")
-    return Step(step.observation and step.observation.encode(errors="replace").decode(), reward)
+    return Step(observation and observation.encode(errors="replace").decode(), reward)
 
 
 async def _close(code: Code, key: str) -> None:

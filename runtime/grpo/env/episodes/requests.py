@@ -12,6 +12,7 @@ from referencing import Registry
 from grpo.chat.chat import Chat
 from grpo.chat.parser import Turn
 from grpo.chat.template import call_id
+from grpo.clients.messages import Placed
 from grpo.clients.replica import Generation
 from grpo.data.conversations import Messages
 from grpo.env.endpoint.calls import Refusal, Reply, Request
@@ -33,6 +34,7 @@ class _Context(NamedTuple):
     prompt_ids: list[int]
     opening: str
     earlier: _Answered | None
+    images: list[Placed]
 
 
 class Requests:
@@ -65,6 +67,7 @@ class Requests:
             chat = self._chat.with_variables(request.variables)
             if request.tools:
                 chat.require_calls("a request with tools")
+            request = dataclasses.replace(request, messages=chat.album.take_in(request.messages))
             context = self._context(chat, request)
         except (SpecError, ValueError) as error:
             raise Refusal(str(error)) from None
@@ -78,10 +81,11 @@ class Requests:
                 messages[len(earlier.history) :],
             )
             between = chat.bridge(messages, so_far, replies, request.tools, self._max_model_len - len(so_far))
-            if between:
-                return _Context(so_far + between[0], between[1], earlier)
+            before = earlier.episode.last.completion.images
+            if between and (images := chat.images_in(replies, between[0], so_far, before)) is not None:
+                return _Context(so_far + between[0], between[1], earlier, images)
         elif found := chat.tokens_of(messages, request.tools, request.prefill, self._max_model_len):
-            return _Context(*found, None)
+            return _Context(*found, None, chat.images_in(messages, found[0]) or [])
         raise self._over(
             f"the messages leave nothing of {self._max_model_len} tokens (spec.inference.maxModelLen)"
         )
@@ -108,7 +112,7 @@ class Requests:
         )
 
     def _sample_one(self, chat: Chat, request: Request, context: _Context) -> Reply:
-        usual, (prompt_ids, opening, earlier) = self._usual, context
+        usual, (prompt_ids, opening, earlier, images) = self._usual, context
         with self._lock:
             room = min(usual.max_tokens - self._written, self._max_model_len - len(prompt_ids))
             max_tokens = min(room, request.max_tokens or room)
@@ -129,7 +133,7 @@ class Requests:
         stop, seed = [*usual.stop, *request.stop], int.from_bytes(digest[:6])
         try:
             own = dataclasses.replace(
-                usual, prompt_ids=prompt_ids, max_tokens=max_tokens, seed=seed, stop=stop
+                usual, prompt_ids=prompt_ids, max_tokens=max_tokens, seed=seed, stop=stop, images=images
             )
             node = self._tree.sample(own, earlier.episode.last if earlier else None)
         except Exception as error:

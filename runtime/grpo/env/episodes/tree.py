@@ -103,6 +103,7 @@ def _joined(so_far: Completion, bridge: list[int], more: Completion) -> Completi
         "token_ids": so_far.token_ids + bridge + more.token_ids,
         "observed": [*so_far.observed, (start, start + len(bridge))],
         "logprobs": [*(so_far.logprobs or ()), *(more.logprobs or ())],
+        "images": more.images,
         "finish_reason": more.finish_reason,
         "oldest": min(so_far.oldest, more.oldest),
         "newest": max(so_far.newest, more.newest),

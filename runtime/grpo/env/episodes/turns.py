@@ -66,15 +66,23 @@ class Conversation:
                 break
             so_far, room = episode.tree.tokens_through(episode.last), request.max_tokens - episode.last.end
             try:
+                replies = self.chat.album.take_in(replies)
                 between = self.chat.bridge(self.prompt, so_far, replies, self.tools, room)
+                earlier = episode.last.completion.images
+                images = self.chat.images_in(replies, between[0], so_far, earlier) if between else None
             except ValueError as error:
                 raise Fault(f"gave a reply that cannot be used: {error}") from None
-            if between is None:
+            if between is None or images is None:
                 episode.truncated = True
                 break
             (bridge, opening), seed = between, request.seed + turn * self.group_size + index
             more = dataclasses.replace(
-                request, prompt_ids=so_far + bridge, size=1, max_tokens=room - len(bridge), seed=seed
+                request,
+                prompt_ids=so_far + bridge,
+                size=1,
+                max_tokens=room - len(bridge),
+                seed=seed,
+                images=images,
             )
             episode.last = episode.tree.sample(more, episode.last)
             episode.truncated = episode.last.completion.finish_reason == "length"

@@ -15,8 +15,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from grpo.data.conversations import as_text
 from grpo.env.user_code.pinning import PinnedLoader, loaded_local_files, use_copies
 from grpo.env.user_code.pool import Fault, Process, ProcessPool
+from grpo.images import marks
 
 MAX_REPLY_CHARACTERS = 2**20
 
@@ -134,9 +136,13 @@ def use_tool(code: Code, arguments: dict[str, Any]) -> Any:
 
 
 def as_reply(result: Any) -> str:
-    """Returns what a tool gave as the text that the model gets."""
+    """Returns what a tool gave as the text that the model gets, with a mark for each image."""
+    if any(map(marks.is_image_part, result if isinstance(result, list) else [result])):
+        result = as_text(result if isinstance(result, list) else [result])
     text = result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
-    return text[:MAX_REPLY_CHARACTERS].encode(errors="replace").decode()
+    pieces = enumerate(marks.INLINE.split(text))
+    text = "".join(marks.inline(each) if index % 2 else each[:MAX_REPLY_CHARACTERS] for index, each in pieces)
+    return text.encode(errors="replace").decode()
 
 
 def error_reply(tool: str, fault: Fault) -> str:

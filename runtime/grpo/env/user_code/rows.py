@@ -10,6 +10,7 @@ from typing import Any
 
 from grpo.env.user_code.code import Code
 from grpo.env.user_code.pool import Fault
+from grpo.images import marks
 
 MAX_ROWS_WITHOUT_LIMIT = 10**6
 
@@ -35,6 +36,8 @@ def write_rows(code: Code, args: dict[str, Any], limit: int | None, seed: int, f
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, bytes) or marks.is_pillows(value):
+        return marks.reference_of(value)
     if not hasattr(value, "tolist"):  # NumPy's numbers and arrays have it.
         raise TypeError(f"it has a {type(value).__name__}")
     return value.tolist()

@@ -12,7 +12,9 @@ from grpo.plumbing.waiting import in_thread
 Shapes = dict[str, tuple[int, ...]]
 
 _SECONDS = 10
-_OTHER_TOWERS = re.compile(r"(^|\.)(visual|vision\w*|audio\w*|embed_(vision|audio)|multi_modal_projector)\.")
+_OTHER_TOWERS = re.compile(
+    r"(^|\.)(visual|vision\w*|audio\w*|embed_(vision|audio)|multi_modal_projector|connector)\."
+)
 _NOT_TRAINED = re.compile(r"^mtp\.|_scale(_inv)?$|inv_freq$")
 """These are a head for speculative decoding, and the scales of quantized weights."""
 
@@ -32,8 +34,8 @@ def shapes_in(files: Iterable[Path]) -> Shapes:
     return shapes
 
 
-def text_model_shapes(source: Pretrained) -> Shapes:
-    """Returns the shapes of the text model's tensors, or nothing if the headers cannot be read."""
+def loaded_shapes(source: Pretrained) -> Shapes:
+    """Returns the shapes of the tensors that a run loads, or nothing if the headers cannot be read."""
     try:
         shapes = in_thread(lambda: _all_shapes(source)).result(timeout=_SECONDS)
     except Exception:  # The hub's client has errors of its own. Loading the model reports a real fault.
@@ -41,7 +43,7 @@ def text_model_shapes(source: Pretrained) -> Shapes:
     return {
         name: shape
         for name, shape in shapes.items()
-        if not (is_in_another_tower(name) or _NOT_TRAINED.search(name))
+        if not ((is_in_another_tower(name) and not source.images) or _NOT_TRAINED.search(name))
     }
 
 

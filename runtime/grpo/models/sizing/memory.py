@@ -65,7 +65,8 @@ def state_bytes(shape: Shape, training: Training) -> int:
 
 
 def _trained(shape: Shape, training: Training) -> int:
-    return shape.adapter_parameters(lora.rank, lora.experts) if (lora := training.lora) else shape.parameters
+    lora = training.lora
+    return shape.adapter_parameters(lora.rank, lora.experts) if lora else shape.parameters - shape.frozen
 
 
 def trainer_parts(
@@ -99,6 +100,8 @@ def _model_parts(shape: Shape, training: Training, layout: Plan, max_model_len: 
         parts["state"] += 4 * shape.largest_tensor / shards
     if (training.lora or layout.reference == "trainer") and not layout.shares_frozen_weights:
         parts["frozen weights"] = shape.parameters * dtype_bytes / shards
+    if shape.frozen and not training.lora:
+        parts["vision tower"] = shape.frozen * (dtype_bytes + (4 / shards if shards > 1 else 0))
     if layout.trainer_ranks > 1:
         return parts | _unsharded(shape, layout, bool(training.lora), parts["activations"])
     if not layout.shares_weights and layout.dtype != "float32":

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from grpo.models.experts import Experts, largest_of
 from grpo.models.families import LLAMA, family_of
 from grpo.models.pretrained import Pretrained
-from grpo.models.sizing.headers import Shapes, text_model_shapes
+from grpo.models.sizing.headers import Shapes, is_in_another_tower, loaded_shapes
 
 _WITHOUT_KEYS = ("linear_attention", "conv", "mamba", "mlp", "moe")
 """The kinds of layer that keep no keys and values for each token."""
@@ -39,13 +39,18 @@ class Shape:
     idle_experts: int = 0
     """The width of all the experts of a layer that a token does not pass. The others make up `intermediate`."""
     layers_without_keys: int = 0
+    frozen: int = 0
+    """The number of parameters in a vision tower that is loaded but not trained."""
     counted: Counted | None = None
     """Without it, the parameters are computed as if the model were built like its family."""
 
     @classmethod
     def read(cls, source: Pretrained, config: Any) -> Self:
         shape = cls.of(config.get_text_config())
-        stored = text_model_shapes(source)
+        stored = loaded_shapes(source)
+        if source.images and not source.images.train_tower:
+            tower = (math.prod(each) for name, each in stored.items() if is_in_another_tower(name))
+            shape = replace(shape, frozen=sum(tower))
         return replace(shape, counted=_count(stored, shape)) if stored else shape
 
     @classmethod

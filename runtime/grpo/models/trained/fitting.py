@@ -52,6 +52,7 @@ def _require_same_config(trained: Trained, config: Any) -> None:
 
 
 def _require_same_size(trained: Trained, shapes: Shapes, config: Any) -> None:
+    shapes = {name: shape for name, shape in shapes.items() if not is_in_another_tower(name)}
     layers = 1 + max(
         (int(found[1]) for name in shapes if (found := re.search(r"\.(\d+)\.", name))), default=0
     )

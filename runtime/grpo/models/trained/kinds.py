@@ -169,6 +169,7 @@ def origin_of(spec: RunSpec, inputs: Inputs, source: Pretrained, step: int) -> O
         revision=source.revision,
         dtype=plan(spec).dtype,
         lora=spec.training.lora,
+        images=source.images,
         chat_templates={each.name: inputs.chat_templates.get(each.name) for each in chats},
         facts={name: str(value) for name, value in facts.items()},
     )

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 from grpo.models.families import is_wrapped
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.tensor_names import PEFT_PREFIX, peft_targets
+from grpo.models.tensor_names import PEFT_PREFIX, in_decoder, peft_targets
 from grpo.models.trained.card import write_card
 from grpo.models.trained.kinds import ADAPTER_WEIGHTS
 from grpo.models.trained.model_files import write_weights
@@ -42,11 +42,7 @@ def save_adapter(folder: Path, tensors: Mapping[str, Tensor], origin: Origin) ->
     targets: list[str] | str
     targets, parameters = peft_targets(tensors)
     if wrapper := _wrapper_of(origin):
-        # The other towers may have modules of the same last names, so the pattern names the text model too.
-        inside = re.escape(
-            next(name for name, each in wrapper.model.named_modules() if each is wrapper.model.get_decoder())
-        )
-        targets = rf"{inside}\..*\.({'|'.join(targets)})"
+        targets = in_decoder(wrapper.model, targets)
         modules = {name: re.split(r"\.base_layer|\.lora_[AB]", name)[0] for name in tensors}
         tensors = {
             wrapper.modules[module] + name.removeprefix(module): tensors[name]
@@ -72,7 +68,7 @@ def save_adapter(folder: Path, tensors: Mapping[str, Tensor], origin: Origin) ->
 
 
 def _wrapper_of(origin: Origin) -> Wrapper | None:
-    source = Pretrained(origin.model, origin.revision)
+    source = Pretrained(origin.model, origin.revision, images=origin.images)
     return Wrapper(source, getattr(torch, origin.dtype)) if is_wrapped(read_config(source, POLICY)) else None
 
 

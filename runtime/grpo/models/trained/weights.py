@@ -1,5 +1,7 @@
 """Reads a checkpoint, an adapter or a model as whole tensors, on the host and without an optimizer."""
 
+import dataclasses
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -10,20 +12,25 @@ from torch import Tensor
 
 from grpo.models import text_model
 from grpo.models.pretrained import Pretrained
+from grpo.models.sizing.headers import is_in_another_tower
 from grpo.models.tensor_names import PEFT_PREFIX, Computed, adapted_by, with_adapter
 from grpo.models.trained.kinds import Kind, Trained
 from grpo.outputs.checkpoint import first_fault
 
-WRAPPED = ".language_model."
+WRAPPED = re.compile(r"\.(language|text)_model\.")
 """This is in the names of a text model's tensors within a wrapper."""
 
 
 def merged(trained: Trained, base: Pretrained, dtype: torch.dtype) -> tuple[Any, Mapping[str, Tensor]]:
     """Returns a model and its trained parameters. A checkpoint's are made one by one, as they are looked up."""
-    source = Pretrained(str(trained.folder), None) if trained.kind == Kind.MODEL else base
+    source = (
+        dataclasses.replace(base, name=str(trained.folder), revision=None)
+        if trained.kind == Kind.MODEL
+        else base
+    )
     stored_model = text_model.load_stored(source, text_model.stored_config(source), dtype)
     # An adapter is for the wrapper or for the text model alone, as those of release 0.1.0 are.
-    for_wrapper = trained.kind == Kind.ADAPTER and any(WRAPPED in name for name in trained.shapes())
+    for_wrapper = trained.kind == Kind.ADAPTER and any(map(WRAPPED.search, trained.shapes()))
     if for_wrapper:
         stored_model = _merge_with_peft(trained, stored_model)
     model = text_model.taken_from(source, stored_model)
@@ -36,14 +43,18 @@ def merged(trained: Trained, base: Pretrained, dtype: torch.dtype) -> tuple[Any,
     shapes = trained.shapes()
     if not trained.is_adapter:
         expected = {name: tuple(each.shape) for name, each in own.items()}
+        if not any(map(is_in_another_tower, shapes)):  # A frozen vision tower is in no checkpoint.
+            expected = {name: each for name, each in expected.items() if not is_in_another_tower(name)}
         if strange := shapes.items() ^ expected.items():
             raise trained.error(f"is of another model than {base.name}: they differ in {min(strange)[0]}")
         stored = _stored(trained)
-        return model, Computed(list(own), lambda name: stored[name].to(dtype))
+        return model, Computed(
+            list(own), lambda name: stored[name].to(dtype) if name in shapes else own[name]
+        )
 
     if not ((origin := trained.origin()) and origin.lora):
         raise trained.error("does not say what its adapter's alpha is; leave it in its run's output folder")
-    adapter, scaling = adapter_tensors(trained), origin.lora.alpha / origin.lora.rank
+    adapter, scaling = adapter_tensors(trained, base), origin.lora.alpha / origin.lora.rank
     halves = {
         adapted_by(layer): (adapter[name], adapter[f"{layer}.lora_B.weight"])
         for name in adapter
@@ -59,11 +70,11 @@ def merged(trained: Trained, base: Pretrained, dtype: torch.dtype) -> tuple[Any,
     return model, Computed(list(own), tensor)
 
 
-def adapter_tensors(trained: Trained) -> dict[str, Tensor]:
+def adapter_tensors(trained: Trained, base: Pretrained) -> dict[str, Tensor]:
     """Returns an adapter's matrices, under names such as `model.layers.0.mlp.up_proj.lora_A.weight`."""
-    stored = _stored(trained)
+    stored, inner = _stored(trained), r"\g<0>" if text_model.stays_whole(base) else "."
     return {
-        name.removeprefix(PEFT_PREFIX).replace(WRAPPED, ".").replace(".default.", "."): stored[name]
+        WRAPPED.sub(inner, name.removeprefix(PEFT_PREFIX)).replace(".default.", "."): stored[name]
         for name in stored
     }
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from shutil import copyfile
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.utils import cached_file
 
 from grpo.models import text_model
 from grpo.models.families import quantization
@@ -15,9 +13,8 @@ from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.stored_tensors import StoredTensors
 from grpo.models.tensor_names import Computed
 from grpo.models.trained.model_files import write_weights
+from grpo.models.vision.families import save_processor
 from grpo.spec.run import POLICY
-
-PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 
 
 class Wrapper:
@@ -61,7 +58,4 @@ class Wrapper:
         vars(config).pop("quantization_config", None)
         config.dtype = config.get_text_config().dtype = self._dtype
         config.save_pretrained(folder)
-        for name in PROCESSOR_FILES:
-            options = {"revision": self._source.revision, "_raise_exceptions_for_missing_entries": False}
-            if file := cached_file(self._source.name, name, **options):
-                copyfile(file, folder / name)
+        save_processor(self._source, folder)

@@ -30,10 +30,20 @@ function chooseStep() {
   show();
 }
 
+const images = JSON.parse(byId("images").textContent);
+
+// An image stands in a text as <image:NAME>, which stays text if the page has no thumbnail of it.
+function withImages(text) {
+  return text.split(/(<image:[0-9a-f]{32}\.\w{3}>)/).map((piece, index) => {
+    const src = index % 2 && images[piece.slice(7, -1)];
+    return src ? Object.assign(new Image(), { src, alt: piece }) : piece;
+  });
+}
+
 // What was said is a text, or a conversation as pairs of who spoke and what they said.
 function said(className, what) {
-  if (typeof what === "string") return element("pre", className, what);
-  const turns = what.map(([who, text]) => element("div", "turn", element("small", "", who), element("pre", "", text)));
+  if (typeof what === "string") return element("pre", className, ...withImages(what));
+  const turns = what.map(([who, text]) => element("div", "turn", element("small", "", who), said("", text)));
   return element("div", className, ...turns);
 }
 

@@ -1,18 +1,22 @@
 """Gathers what the page shows."""
 
 import base64
+import contextlib
 import hashlib
 import itertools
+import json
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from grpo.outputs.folder import EVAL_SAMPLES, SAMPLES
+from grpo.images import marks
+from grpo.images.pictures import thumbnail
+from grpo.outputs.folder import EVAL_SAMPLES, IMAGES, SAMPLES
 from grpo.results.figures import Results, described, read_results
 from grpo.results.report import charts
 from grpo.results.report.verdict import bottleneck
@@ -22,6 +26,8 @@ MAX_RUNS = 12
 SAMPLE_BYTES = 2**24
 """The size limit for the samples of all runs together. Beyond it, rows are left out evenly."""
 MAX_CHARACTERS = 20_000
+IMAGE_BYTES, IMAGE_SIDE = 2**24, 256
+"""The size limit for all thumbnails together, and the longest side of each."""
 
 CURVES: dict[str, Callable[[dict[str, Any]], float | None]] = {
     "Reward": lambda step: step["reward"],
@@ -51,11 +57,17 @@ def render(folders: list[Path]) -> str:
     engine = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
+    samples = {name: _samples(results, SAMPLE_BYTES // len(runs)) for name, results in runs.items()}
     return engine.get_template("page.html").render(
         runs=[_overview(name, results) for name, results in runs.items()],
         charts=_charts(runs),
         frame=charts,
-        samples={name: _samples(results, SAMPLE_BYTES // len(runs)) for name, results in runs.items()},
+        samples=samples,
+        images={
+            image: url
+            for name, results in runs.items()
+            for image, url in _thumbnails(results, samples[name], IMAGE_BYTES // len(runs))
+        },
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=style,
@@ -137,6 +149,19 @@ def _samples(results: Results, budget: int) -> dict[int, list[dict[str, Any]]]:
             }
         )
     return steps
+
+
+def _thumbnails(results: Results, steps: dict[int, Any], budget: int) -> Iterator[tuple[str, str]]:
+    """Yields the name and a data URL of as many images as fit, starting with those of the first and last steps."""
+    ordered = sorted(steps, key=lambda step: step not in (min(steps), max(steps)))
+    for name in dict.fromkeys(
+        name for step in ordered for name in marks.NAMED.findall(json.dumps(steps[step]))
+    ):
+        with contextlib.suppress(OSError):  # Someone may have deleted the images, or not downloaded them.
+            url = thumbnail((results.outputs.folder / IMAGES / name).read_bytes(), IMAGE_SIDE)
+            if (budget := budget - len(url)) < 0:
+                return
+            yield name, url
 
 
 def _turns(said: str | list[dict[str, Any]]) -> str | list[list[str]]:

@@ -220,6 +220,13 @@ def _content_rules() -> Iterator[Rule]:
         "must be 0 with weightSync.sleep",
         "training.maxStaleness",
     )
+    adapts = [name for name, row in sync_modes.SYNC_MODES.items() if row.sends_adapter]
+    yield _rule(
+        f"!{_value('images.trainTower', default=False)} "
+        f"|| !({_has('training.lora')} || {_value('weightSync.mode')} in {adapts})",
+        "must be false with training.lora",
+        "images.trainTower",
+    )
     waits = f"{_value('training.stragglers')} == 'wait'"
     yield _rule(
         f"!{_value('weightSync.sleep')} || {waits}",

@@ -17,6 +17,7 @@ import torch
 
 from grpo.clients.messages import Progress, Version
 from grpo.models.packing import Episode
+from grpo.models.sizing.headers import is_in_another_tower
 from grpo.models.tensor_names import layer_of
 from grpo.outputs.folder import SYNC_CHECK, Outputs
 from grpo.plumbing.errors import FatalError
@@ -56,7 +57,10 @@ class SyncCheck:
         self._layers: dict[str, dict[str, float]] = defaultdict(dict)
         """For each layer, this holds the typical magnitude of the elements of each of its tensors."""
         for name, master in rank_group.learner.optimizer.masters.items():
-            self._layers[layer_of(name)][name] = max(master.square().mean().sqrt().item(), 0.01)
+            if not is_in_another_tower(
+                name
+            ):  # The probe has no image, so only the proof covers a vision tower.
+                self._layers[layer_of(name)][name] = max(master.square().mean().sqrt().item(), 0.01)
 
     def rounds(self, count: int) -> Iterator[Round]:
         probe, layers = self._probe, list(self._layers)

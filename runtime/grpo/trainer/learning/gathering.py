@@ -33,8 +33,10 @@ def weights_to_sync(rank_group: RankGroup, layout: Plan) -> Weights:
     if layout.shares_weights:
         # The model will compute with the replica's tensors, so a new version exists only in the master weights.
         exported, optimizer = rank_group.learner.exported, rank_group.learner.optimizer
-        cast = Computed(list(optimizer.masters), lambda name: optimizer.masters[name].to(exported.dtype))
-        weights = Weights(cast, exported.aliases, optimizer.share_weights, optimizer.masters)
+        frozen = [name for name in exported.names("merged") if name not in optimizer.masters]
+        uncast = optimizer.masters | {name: exported.tensor("merged", name) for name in frozen}
+        cast = Computed(list(uncast), lambda name: uncast[name].to(exported.dtype))
+        weights = Weights(cast, exported.aliases, optimizer.share_weights, uncast)
     else:
         weights = weights_of(rank_group, "merged")
     return for_vllm(rank_group, weights) if layout.engine == "vllm" else weights

@@ -21,6 +21,7 @@ from grpo.models.packing import Episode, Pack, pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
+from grpo.models.tensor_names import Computed
 from grpo.models.trained import weights
 from grpo.models.trained.kinds import Trained
 from grpo.outputs.checkpoint import CRITIC
@@ -102,13 +103,13 @@ class Learner:
             self._warm_up()
         self._release_gpu_memory()
 
-    def shares(self, groups: Sequence[Group]) -> list[Share]:
+    def shares(self, groups: Sequence[Group], pictures: Mapping[str, bytes] = {}) -> list[Share]:
         packed = all(each.policy.packed for each in self._trained.values())
-        return shares_of(groups, self._spec, self._max_tokens, self.ranks.count, packed)
+        return shares_of(groups, self._spec, self._max_tokens, self.ranks.count, packed, pictures)
 
-    def learn(self, groups: Sequence[Group], step: int) -> dict[str, Any]:
+    def learn(self, groups: Sequence[Group], step: int, pictures: Mapping[str, bytes] = {}) -> dict[str, Any]:
         """Take a step on a rank that has the whole batch."""
-        return self.learn_share(self.shares(groups)[self.ranks.rank], step)
+        return self.learn_share(self.shares(groups, pictures)[self.ranks.rank], step)
 
     def learn_share(self, share: Share, step: int) -> dict[str, Any]:
         algorithm, critic = self._spec.algorithm, self.critic
@@ -173,12 +174,22 @@ class Learner:
         if self.adapter:
             tensors: Mapping[str, Tensor] = {
                 name.removesuffix(".weight") + ".default.weight": each
-                for name, each in weights.adapter_tensors(trained).items()
+                for name, each in weights.adapter_tensors(trained, base).items()
             }
         else:
             tensors = weights.merged(trained, base, torch.float32)[1]
+            tensors = self._without_frozen(tensors, trained)
         restoring.take(tensors, trained.folder, self.optimizer, self.ranks)
         self.ranks.wait_for_all()
+
+    def _without_frozen(self, tensors: Mapping[str, Tensor], trained: Trained) -> Mapping[str, Tensor]:
+        """A frozen vision tower is in no checkpoint, so after a resume it would be the model's own again."""
+        frozen = set(self.exported.names("merged")) - self.optimizer.masters.keys()
+        for name in sorted(frozen & tensors.keys()):
+            own = self.exported.tensor("merged", name).cpu()
+            if not torch.equal(own, tensors[name].to(own.dtype)):
+                raise trained.error("has another vision tower than the model; set spec.images.trainTower")
+        return Computed([name for name in tensors if name not in frozen], tensors.__getitem__)
 
     def _release_gpu_memory(self) -> None:
         if self._spec.weight_sync.sleep:

@@ -85,10 +85,10 @@ class RankGroup(_Callers[Learner]):
     def learner(self) -> Learner:
         return self._subject
 
-    def learn(self, groups: Sequence[Group], step: int) -> dict[str, Any]:
+    def learn(self, groups: Sequence[Group], step: int, pictures: Mapping[str, bytes] = {}) -> dict[str, Any]:
         """Take a step, for which each rank is sent only its own part of the batch."""
         return self._call_each(
-            Learner.learn_share, [(share, step) for share in self.learner.shares(groups)], {}
+            Learner.learn_share, [(share, step) for share in self.learner.shares(groups, pictures)], {}
         )
 
     def finish(self) -> None:

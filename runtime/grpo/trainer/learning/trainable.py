@@ -9,6 +9,7 @@ import torch
 from grpo.models.loading import Loader
 from grpo.models.policy import Policy
 from grpo.models.ranks import Ranks
+from grpo.models.vision.tower import tower_parameters
 from grpo.plumbing.waiting import in_thread
 from grpo.spec.training import Training
 from grpo.trainer.learning import shards
@@ -19,12 +20,15 @@ class Trainable:
     def __init__(self, loader: Loader, training: Training, dtype: torch.dtype, ranks: Ranks) -> None:
         self.ranks, model = ranks, loader.model
         if ranks.sharded:  # The policy comes first, because it makes the shards that the optimizer takes.
-            self.policy = Policy(model, ranks, dtype, loader.read)
+            self.policy = Policy(model, ranks, dtype, loader.read, loader.tower)
             self.optimizer = Optimizer(model, training, dtype, ranks)
         else:  # The optimizer comes first, because the policy checks itself on the weights that it has cast.
             loader.read()
+            for each in tower_parameters(model) if loader.tower else ():
+                if not each.requires_grad:
+                    each.data = each.data.to(dtype)
             self.optimizer = Optimizer(model, training, dtype, ranks)
-            self.policy = Policy(model, ranks, dtype)
+            self.policy = Policy(model, ranks, dtype, tower=loader.tower)
         self._copied: Future[Any] | None = None
         self._pinned: Future[shards.Copy] | None = None
 

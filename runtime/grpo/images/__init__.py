@@ -1,0 +1,1 @@
+"""Reads images, and lets them stand in the text of a message."""

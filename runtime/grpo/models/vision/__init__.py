@@ -1,0 +1,1 @@
+"""Holds all that differs between the families of models that see images."""
