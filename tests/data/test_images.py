@@ -197,6 +197,7 @@ def claiming(width, height):
         ),
         ({"image": [A] * 65}, "more than the limit of 64 images"),
         ({"image": None, "prompt": "<image>?"}, "has no image in image, as other rows have"),
+        ({"prompt": user({"type": "image"}, "?")}, "it has a part for an image, but no image"),
         ({"image": "0001"}, "has no image in image, as other rows have"),
         ({"image": A, "images": [B]}, "both image and images hold images"),
     ],
@@ -217,7 +218,7 @@ def test_nothing_is_taken_for_an_image_by_guessing(load, model, tmp_path):
         assert text_of(workload) == "<image>?" and not workload.inputs.images
     with pytest.raises(SpecError, match="models of type mistral3 cannot be trained on images"):
         load(rows, wrapped)
-    for given, dataset in ((rows, {"imageField": "image"}), ([{"prompt": user({"image": A})}], None)):
+    for given, dataset in ((rows, {"imageField": "image"}), ([{"prompt": user({"type": "image"})}], None)):
         with pytest.raises(SpecError, match="it has an image, and the model has no vision tower"):
             load(given, model, dataset)
 

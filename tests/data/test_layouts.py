@@ -141,7 +141,7 @@ def test_a_tools_column_counts_only_if_it_holds_schemas(read, value):
         ({"prompt": history("a", "{oops")}, {}, "arguments must be JSON"),
         ({"prompt": json.dumps(ASKED)[:-5]}, {}, "not whole JSON"),
         ({"prompt": [{"from": "narrator", "value": "Hi"}]}, {}, "is from 'narrator'"),
-        ({"prompt": [{"role": "user", "content": [{"type": "image"}]}]}, {}, "a part of the type 'image'"),
+        ({"prompt": [{"role": "user", "content": [{"type": "audio"}]}]}, {}, "a part of the type 'audio'"),
         ({"prompt": [{"role": "user", "content": 3}]}, {}, "content must be text"),
         ({"prompt": "?", "kit": ["saw"]}, {"toolsField": "kit"}, "holds no list of tool schemas"),
         ({"prompt": ASKED}, {"template": "Solve {{ prompt }}"}, "would print a list of messages"),

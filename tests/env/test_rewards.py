@@ -193,16 +193,20 @@ def test_async_rewards_wait_side_by_side_in_one_process(maker, meeting):
     assert at_once(20, maker(meeting + source, env={"processes": 1}).rewards) == [[1, 1]] * 20
 
 
-def test_rewards_and_the_reference_are_computed_at_the_same_time(maker, meeting):
-    def reference(prompt_ids, completions):
-        exec(meeting + "meet(3)", {})
-        return [[-2.0] * each.written for each in completions]
+def test_rewards_the_reference_and_a_teacher_are_computed_at_the_same_time(maker, meeting, model):
+    def answer(path, request):
+        exec(meeting + "meet(4)", {})
+        return [[-2.0 if request.model == REFERENCE else -3.0] * each.written for each in request.completions]
 
     rewards = [{"function": "r.py:f"}] * 2
     made = maker(
-        meeting + "def f(**_): meet(3); return [1, 2]", {"rewards": rewards}, algorithm={"klCoef": 0.1}
+        meeting + "def f(**_): meet(4); return [1, 2]",
+        {"rewards": rewards},
+        algorithm={"klCoef": 0.1, "teacher": {"name": str(model)}},
     )
-    sample = made.make(scorer=SimpleNamespace(reference=reference)).samples[1]
+    (scorer := ScorerClient("secret", None))._call = answer
+    sample = made.make(scorer=scorer).samples[1]
+    assert sample.teacher_logprobs == [-3, -3]
     assert (sample.rewards, sample.reference_logprobs) == ({"f": 2, "f[1]": 2}, [-2, -2])
 
 

@@ -17,6 +17,7 @@ from rich.text import Text
 
 from grpo.api.answers import Status
 from grpo.clients.messages import Progress
+from grpo.images import marks
 from grpo.outputs.folder import EVAL, EVAL_SAMPLES, Outputs
 
 SHOWN_SAMPLES = 6
@@ -221,6 +222,7 @@ def show_result(outputs: Outputs) -> None:
         table = Table("Held-out prompt", "Before", "Reward", "After", "Reward")
         for old, new in list(zip(before, after, strict=False))[:SHOWN_SAMPLES]:
             cells = [old["prompt"] if isinstance(old["prompt"], str) else old["prompt"][-1]["content"]]
+            cells[0] = marks.NAMED.sub(marks.PLACE, cells[0])
             for row in (old, new):
                 cells += [row["completion"], "-" if row["reward"] is None else f"{row['reward']:.2f}"]
             table.add_row(*(Text(_shortened(cell)) for cell in cells))

@@ -121,12 +121,12 @@ class ImageReader:
 
 def _with_images(prompt: Prompt, images: list[str]) -> Any:
     """Puts each image in its place. If the text marks none, they all go before the first user message's text."""
-    places = sum(text.count(marks.PLACE) for text in marks.texts_of(prompt))
+    places = sum(map(marks.count_places, marks.texts_of(prompt)))
     if places:
         if places != len(images):
             raise ValueError(f"its text has {places} of {marks.PLACE}, and it has {len(images)} image(s)")
         left = iter(images)
-        return marks.changed(prompt, lambda text: re.sub(marks.PLACE, lambda _: next(left), text))
+        return marks.changed(prompt, lambda text: marks.filled(text, left))
     if isinstance(prompt, str):
         return "".join(images) + prompt
     if not images:

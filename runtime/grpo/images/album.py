@@ -46,6 +46,8 @@ class Album:
     def add(self, reference: str, fetch: Fetch | None = None) -> Picture:
         """Without `fetch`, only data is taken. A model must not be able to make the run read a file or a URL."""
         sight, what = self.sight, "its image"
+        if not reference:
+            raise ValueError("it has a part for an image, but no image")
         try:
             if (content := embedded(reference)) is None:
                 what = f"its image {reference:.200}"

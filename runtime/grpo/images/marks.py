@@ -7,7 +7,7 @@ leaves a mark with the image's name. This module also runs in users' virtual env
 import base64
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from grpo.agent import Prompt
@@ -18,6 +18,8 @@ NAMED = re.compile(r"<image:([0-9a-f]{32}\.(?:png|jpg))>")
 
 _EDGE = "\U000f0001"  # No text has this character, which is for private use.
 INLINE = re.compile(f"{_EDGE}([^{_EDGE}]*){_EDGE}")
+
+_PLACES = re.compile(f"{PLACE}|{INLINE.pattern}")
 
 PART_TYPES = ("image", "image_url", "input_image")
 _KEYS = ("bytes", "image", "image_url", "source", "url", "path", "data", "base64")
@@ -70,11 +72,16 @@ def reference_of(value: Any) -> str | None:
 
 def of_part(part: Any) -> str:
     """Returns the mark for an image among a message's parts. A part that holds none is the place for the row's own."""
-    if reference := reference_of(part):
-        return inline(reference)
-    if isinstance(part, dict) and part.get("file_id"):
-        raise ValueError("an image must be given as data, and not by a file's id")
-    return PLACE
+    return inline(reference_of(part) or "")
+
+
+def count_places(text: str) -> int:
+    """An empty inline mark is a place too. Unlike `PLACE`, which may be mere text, it is an error if left unfilled."""
+    return sum(not found[1] for found in _PLACES.finditer(text))
+
+
+def filled(text: str, images: Iterator[str]) -> str:
+    return _PLACES.sub(lambda found: found[0] if found[1] else next(images), text)
 
 
 def changed(prompt: Prompt, change: Callable[[str], str]) -> Any:

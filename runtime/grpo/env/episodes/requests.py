@@ -64,10 +64,13 @@ class Requests:
 
     def sample(self, request: Request) -> list[Reply]:
         try:
+            request = dataclasses.replace(request, messages=self._chat.album.take_in(request.messages))
+        except ValueError as error:
+            raise Refusal(str(error), "messages") from None
+        try:
             chat = self._chat.with_variables(request.variables)
             if request.tools:
                 chat.require_calls("a request with tools")
-            request = dataclasses.replace(request, messages=chat.album.take_in(request.messages))
             context = self._context(chat, request)
         except (SpecError, ValueError) as error:
             raise Refusal(str(error)) from None
