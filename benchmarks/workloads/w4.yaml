@@ -10,7 +10,7 @@ spec:
     dataset: {path: gsm8k/train.jsonl, promptField: question}
     agent: "slow_tool.py:SlowTool"
     maxTurns: 6
-    rewards: [{function: "../../examples/compare/coin.py:coin_toss"}]
+    rewards: [{function: "../../examples/compare/coin.py:coin_toss", input: text}]
   sampling: {groupSize: 8, maxTokens: 3072}
   training: {promptsPerStep: 32, learningRate: 1e-8, maxStaleness: 0, gpus: 1}
   inference: {maxModelLen: 4224}

@@ -91,7 +91,7 @@ def test_images_are_refused_where_the_model_could_see_them(tmp_path, model):
     wrapped = tiny_model.save_wrapped(tmp_path)
     for value in (["cat.PNG"], {"path": "https://example.org/1", "bytes": None}, "data:image/png;base64,AA"):
         rows = [{"prompt": "a", "images": None}, {"prompt": "b", "images": value}]
-        with pytest.raises(SpecError, match="line 2 .*mistral3 cannot be trained on images"):
+        with pytest.raises(SpecError, match=r"line 2 .*mistral3 cannot be trained on images"):
             validated(wrapped, rows)
     assert validated(model, rows) and validated(wrapped, [{"prompt": "a", "image": "python:3.12"}])
 
