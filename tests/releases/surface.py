@@ -219,7 +219,7 @@ def surface(checkout):
             "routes": {
                 **routes("rollout", rollout_api(checkout, Path(folder))),
                 **routes("atropos", atropos_api()),
-                **routes("scorer", internal("scorer.server").create_app(None, {}, "unused")),
+                **routes("scorer", internal("scorer.server").create_app({}, {}, "unused")),
             },
             "metrics": metrics(),
             "chart": chart(checkout / "charts/grpo-operator"),

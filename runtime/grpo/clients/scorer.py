@@ -31,8 +31,8 @@ def wanted_for(spec: RunSpec, environment: str) -> Wanted:
 
 
 class LogprobsRequest(BaseModel):
-    model: str
-    """This is `REFERENCE`, or a teacher's key."""
+    model: str = REFERENCE
+    """A teacher is named by its key."""
     prompt_ids: list[int]
     completions: list[Completion]
     pictures: dict[str, Bytes] = {}
@@ -69,7 +69,7 @@ class ScorerClient:
                 request = LogprobsRequest(
                     model=model, prompt_ids=prompt_ids, completions=bare, pictures=dict(pictures)
                 )
-                for each, logprobs in zip(lacking, self._call("/logprobs", request), strict=True):
+                for each, logprobs in zip(lacking, self._call("/reference", request), strict=True):
                     setattr(each, field, logprobs)
 
         for started in [in_thread(functools.partial(add, *each)) for each in wanted.items()]:

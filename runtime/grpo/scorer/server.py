@@ -44,7 +44,7 @@ def create_app(
         for each in (*models.values(), *classifiers.values())
     }
 
-    @app.post("/logprobs")
+    @app.post("/reference")
     async def logprobs(request: LogprobsRequest) -> list[list[float]]:
         model = models[request.model]
         try:
