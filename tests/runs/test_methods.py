@@ -10,6 +10,8 @@ from harness import REWARDS, document
 from safetensors.torch import load_file
 from stock_server import Stock
 
+pytestmark = pytest.mark.slow
+
 HOLDING = """
 import os, time
 
