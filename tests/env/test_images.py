@@ -7,6 +7,7 @@ import seeing_model
 from harness import jsonl
 from seeing_model import encoded, noise
 
+from grpo.env.user_code.code import MAX_REPLY_CHARACTERS, as_reply
 from grpo.images import marks
 from grpo.images.pictures import opened
 
@@ -123,3 +124,8 @@ def test_a_run_whose_data_has_no_images_must_ask_for_them(play, tmp_path):
     with pytest.raises(Exception, match=r"set spec\.images"):
         play(agent, "hi", {}, gemma)
     assert len(play(agent, "hi", {}, gemma, images={})[1].images) == 1
+
+
+def test_the_limit_on_a_reply_is_for_all_its_text_together():
+    first, _, second = marks.INLINE.split(as_reply(["a" * (MAX_REPLY_CHARACTERS - 1), noise(), "bc"]))
+    assert (len(first), second) == (MAX_REPLY_CHARACTERS - 1, "b")

@@ -140,9 +140,12 @@ def as_reply(result: Any) -> str:
     if any(map(marks.is_image_part, result if isinstance(result, list) else [result])):
         result = as_text(result if isinstance(result, list) else [result])
     text = result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
-    pieces = enumerate(marks.INLINE.split(text))
-    text = "".join(marks.inline(each) if index % 2 else each[:MAX_REPLY_CHARACTERS] for index, each in pieces)
-    return text.encode(errors="replace").decode()
+    pieces, room = marks.INLINE.split(text), MAX_REPLY_CHARACTERS
+    pieces[1::2] = map(marks.inline, pieces[1::2])
+    for index in range(0, len(pieces), 2):
+        pieces[index] = pieces[index][:room]
+        room -= len(pieces[index])
+    return "".join(pieces).encode(errors="replace").decode()
 
 
 def error_reply(tool: str, fault: Fault) -> str:
