@@ -55,6 +55,8 @@ def test_a_template_is_valid_for_the_command_and_for_an_editor(template, tmp_pat
     with pytest.raises(jsonschema.ValidationError, match="'lr' was unexpected"):
         jsonschema.validate(document, json.loads(schema.read_text()))
     # The others need their own model's template or a download, and `tests/spec` checks them as examples.
+    if template == "code" and harness.LACKS_BUBBLEWRAP:
+        pytest.skip("needs bubblewrap")
     if template in ("math", "custom", "code"):
         assert not grpo.load(file, {"model.name": silent_model}, quiet=True).validate().warnings
 

@@ -1,15 +1,13 @@
 import json
-import os
 import shutil
 
 import pytest
+from harness import LACKS_BUBBLEWRAP
 
 from grpo.env.rewards.builtin import code
 from grpo.env.rewards.code_tests import last_block, read_tests
 
-needs_bubblewrap = pytest.mark.skipif(
-    not shutil.which("bwrap") and "CI" not in os.environ, reason="needs bubblewrap"
-)
+needs_bubblewrap = pytest.mark.skipif(LACKS_BUBBLEWRAP, reason="needs bubblewrap")
 
 FUNCTION = (
     "def double(n):\n    return 2 * n\n\nif __name__ == '__main__':\n    print(double(int(input())), ' ')"

@@ -1,7 +1,6 @@
 """The sandbox under bubblewrap, and a sandbox pod's server in namespaces that are made to look like its pod."""
 
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,13 +11,14 @@ import harness
 import psutil
 import pytest
 import urllib3
+from harness import LACKS_BUBBLEWRAP
 
 from grpo import sandbox
 from grpo.sandbox import backends, proof
 from grpo.sandbox.jobs import Job
 
 pytestmark = [
-    pytest.mark.skipif(not shutil.which("bwrap") and "CI" not in os.environ, reason="needs bubblewrap"),
+    pytest.mark.skipif(LACKS_BUBBLEWRAP, reason="needs bubblewrap"),
     pytest.mark.xdist_group("sandbox"),
 ]
 

@@ -38,6 +38,8 @@ def test_every_example_is_valid(file, model, tmp_path):
     if "images:" in file.read_text():
         model = seeing_model.save(tmp_path / "seeing")
     spec = load_run(file, [f"model.name={model}", "sampling.maxTokens=8", "env.packages=[]"]).spec
+    if spec.sandbox_in_use and harness.LACKS_BUBBLEWRAP:
+        pytest.skip("needs bubblewrap")
     (tmp_path / "row.jsonl").write_text(
         '{"question": "1 + 1?", "answer": "#### 2", "prompt": "1 + 1?", "reward_model": {"ground_truth": 2}}'
     )

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -18,6 +19,9 @@ from grpo.spec import parse_run
 from grpo.spec.plan import plan
 
 ROOT = Path(__file__).parents[2]
+
+LACKS_BUBBLEWRAP = not shutil.which("bwrap") and "CI" not in os.environ
+"""CI installs it, so no test is skipped there for want of it."""
 
 REWARDS = """
 def digits(completions, **columns):
