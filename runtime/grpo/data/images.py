@@ -17,7 +17,7 @@ from grpo.data import cache
 from grpo.data.files import Files
 from grpo.data.rows import ImageColumn, Row
 from grpo.data.shard import Shard
-from grpo.data.sources import reading
+from grpo.data.sources import http_options, reading
 from grpo.images import marks
 from grpo.images.album import Album
 from grpo.images.pictures import MAX_BYTES
@@ -29,7 +29,6 @@ _LOOKS_LIKE_ONE = re.compile(
     r"^(data:image/|\w+://\S+$|iVBORw0KGgo|/9j/|UklGR)|\.(png|jpe?g|webp|gif|bmp|tiff?)\s*$", re.I
 )
 """The last three beginnings are those of PNG, JPEG and WebP in base64."""
-_HTTP = {"block_size": 0, "client_kwargs": {"trust_env": True}}
 
 
 def references_in(value: Any) -> list[str]:
@@ -104,7 +103,7 @@ class ImageReader:
 
     def _downloaded(self, url: str) -> bytes:
         def download(folder: Path) -> None:
-            options = _HTTP | {"encoded": "%" in url} if url.startswith("http") else {}
+            options = http_options(url) if url.startswith("http") else {}
             store, path = fsspec.url_to_fs(url, **options)
             with store.open(path, "rb") as stream:
                 (folder / "image").write_bytes(stream.read(MAX_BYTES + 1))

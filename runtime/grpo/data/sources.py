@@ -46,6 +46,11 @@ def reading(source: str) -> Iterator[None]:
         raise SpecError(f"{source} cannot be read: {reason:.400}") from None
 
 
+def http_options(url: str) -> dict[str, Any]:
+    """The file is read as a stream, since not every server answers range requests."""
+    return {"block_size": 0, "encoded": "%" in url, "client_kwargs": {"trust_env": True}}
+
+
 class Finder:
     def __init__(self, dataset: Dataset, field: str, files: Files, revisions: dict[str, str]) -> None:
         """The commit of a hub dataset is added to `revisions`, unless it is there already."""
@@ -97,9 +102,7 @@ class Finder:
 
     def _remote(self, url: str) -> list[Source]:
         if url.startswith(("http://", "https://")):
-            # The file is read as a stream, since not every server answers range requests.
-            options = {"block_size": 0, "encoded": "%" in url, "client_kwargs": {"trust_env": True}}
-            store = fsspec.filesystem("http", **options)
+            store = fsspec.filesystem("http", **http_options(url))
             return self._named_files({url: store.info(url) | {"name": url}}, store)
         store, path = fsspec.url_to_fs(url, use_listings_cache=False)
         if is_glob(url):

@@ -11,7 +11,7 @@ from grpo.models.sizing.memory import SCORING_BYTES
 from grpo.plumbing.child_server import ChildServer, comes_up
 from grpo.plumbing.connection import Connection
 from grpo.plumbing.errors import RunError
-from grpo.plumbing.settings import LOOPBACK, listen
+from grpo.plumbing.settings import LOOPBACK, free_port
 
 NAME = "teacher"
 BATCH_TOKENS = 4096
@@ -47,8 +47,7 @@ def command(
 def start(
     source: Pretrained, gpus: int, dtype: str, max_model_len: int, share: float, token: str
 ) -> tuple[ChildServer, TeacherServer]:
-    with listen(LOOPBACK) as free:
-        port = free.getsockname()[1]
+    port = free_port(LOOPBACK)
     variables = {
         "VLLM_API_KEY": token,
         "VLLM_HOST_IP": LOOPBACK,

@@ -156,7 +156,7 @@ class Model(LoadedReward):
         super().__init__(reward, f"{field}.model")
         self.model, self._label = reward.model or "", _only_argument(reward, field, "label")
         source = pinned(locate(self.model, self.field, base, revisions.get(self.model)), self.field)
-        self.config = config = read_config(source, self.field)
+        config = read_config(source, self.field)
         require_weights(source, self.field)
         if source.revision:
             revisions[self.model] = source.revision

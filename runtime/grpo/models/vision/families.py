@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo.images.album import Expansion
-from grpo.models.families import PACKED_TYPES
+from grpo.models.families import PACKED_TYPES, has_vision_tower
 from grpo.models.pretrained import Pretrained, cannot_load, read_config
 from grpo.spec import SpecError
 
@@ -90,7 +90,7 @@ def packs_with_images(config: Any) -> bool:
 
 
 def why_blind(config: Any) -> str | None:
-    if getattr(config, "vision_config", None) is None:
+    if not has_vision_tower(config):
         return "the model has no vision tower"
     if config.model_type not in VISION_FAMILIES:
         return (
