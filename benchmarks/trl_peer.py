@@ -23,6 +23,7 @@ from trl.generation import vllm_generation
 
 from benchmarks import trl_turns
 from grpo.env.rewards import builtin
+from grpo.models.sizing.memory import page_bytes
 from grpo.models.sizing.shape import Shape
 from grpo.plumbing.settings import LOOPBACK, free_port
 from grpo.spec import RunSpec, load_run
@@ -127,14 +128,17 @@ def rollout_of(spec: RunSpec, base: Path) -> Callable[..., dict[str, Any]] | Non
     return rollout
 
 
-def set_vllm_cache_size(tokens: int, model: str) -> None:
-    """Give vLLM a key-value cache for exactly this many tokens.
+def set_vllm_cache_size(sequences: int, context: int, model: str) -> None:
+    """Give vLLM a key-value cache for exactly this many sequences of full length.
 
     TRL can only give vLLM a fraction of the GPU. That wastes memory which the trainer needs, and vLLM measures
     it wrongly when other processes use the same GPU.
     """
-    shape = Shape.of(AutoConfig.from_pretrained(model))
-    size = tokens * shape.cache_bytes_per_token(torch.bfloat16.itemsize)
+    shape = Shape.of(AutoConfig.from_pretrained(model).get_text_config())
+    dtype_bytes = torch.bfloat16.itemsize
+    size = sequences * (
+        context * shape.cache_bytes_per_token(dtype_bytes) + shape.layers * page_bytes(shape, dtype_bytes)
+    )
     vllm_generation.LLM = functools.partial(vllm_generation.LLM, kv_cache_memory_bytes=size)
 
 
@@ -160,7 +164,7 @@ def main() -> None:
     spec, base = load_run(args.file, args.set).spec, args.file.parent
     training, sampling = spec.training, spec.sampling
     samples, context = training.prompts_per_step * sampling.group_size, spec.inference.max_model_len or 1024
-    set_vllm_cache_size(int(samples * context * args.cache_fraction), spec.model.name)
+    set_vllm_cache_size(int(samples * args.cache_fraction), context, spec.model.name)
     # TRL picks port 29500 long before vLLM listens on it, so runs that start together would all pick that port.
     os.environ["MASTER_PORT"] = str(free_port(LOOPBACK))
     correction = (
@@ -207,7 +211,8 @@ def main() -> None:
         torch.backends.cuda.enable_cudnn_sdp(False)
         for layer in trainer.model.model.layers:
             # Without fullgraph, a layer that fails to compile would silently run uncompiled, and slowly.
-            layer.compile(dynamic=True, fullgraph=True)
+            # The kernels of linear attention are kept out of the graph by their makers.
+            layer.compile(dynamic=True, fullgraph=not hasattr(layer, "linear_attn"))
     trainer.train()
 
 

@@ -21,8 +21,10 @@ from benchmarks.catalog import CASES, PEERS, WORKLOADS, Case
 from benchmarks.common import add_set_option, training_command
 from benchmarks.gpu_meter import describe_cpu, measure, query_gpu
 from grpo.models.pretrained import Pretrained, read_config
+from grpo.models.sizing.companions import Companions
 from grpo.models.sizing.memory import GIB, Estimator
 from grpo.models.sizing.shape import Shape
+from grpo.outputs.folder import Outputs
 from grpo.results.figures import COLD_STEPS
 from grpo.spec import RunSpec, load_run
 from grpo.spec.run import POLICY
@@ -61,12 +63,14 @@ def overrides_of(case: Case, prompts: Path, args: argparse.Namespace) -> list[st
     return [*inputs, *own, *([] if case.is_peer else args.set)]
 
 
-def estimated_gib(spec: RunSpec) -> float | None:
+def estimated_gib(spec: RunSpec, folder: Path) -> float | None:
     """Estimate the GPU memory of all the run's roles together, as `grpo validate` does."""
     if not (total_mib := query_gpu("memory.total")):
         return None
-    shape = Shape.of(read_config(Pretrained(spec.model.name, None), POLICY).get_text_config())
-    pods = Estimator(shape, spec.inference.max_model_len, int(total_mib[0]) * 2**20).by_pod(spec)
+    source, inputs = Pretrained(spec.model.name, None), Outputs(folder).read_record().inputs
+    shape, companions = Shape.read(source, read_config(source, POLICY)), Companions.read(spec, folder, {})
+    gpu_bytes = int(total_mib[0]) * 2**20
+    pods = Estimator(shape, inputs.max_model_len, gpu_bytes, companions, inputs.longest_prompt).by_pod(spec)
     return sum(sum(roles.values()) for roles in pods.values()) / GIB
 
 
@@ -104,8 +108,8 @@ def run_case(name: str, prompts: Path, args: argparse.Namespace) -> dict[str, An
     command = training_command(workload, folder, overrides, case.program)
     result = {"command": command, "empty_caches": not caches.exists()}
     result |= check_token_limit(case, measure(command, folder, variables, spec.training))
-    if not case.is_peer:
-        result["estimated_gpu_gib"] = estimated_gib(spec)
+    if "steps" in result and not case.is_peer:
+        result["estimated_gpu_gib"] = estimated_gib(spec, folder)
     return result
 
 

@@ -9,7 +9,7 @@ from unittest.mock import AsyncMock
 import pytest
 import tiny_model
 import torch
-from harness import document, merged, served, spec, until
+from harness import document, inputs, merged, served, spec, until
 
 from grpo.clients.replica import ALIVE, ReplicaControl
 from grpo.inference import vllm_engine
@@ -51,7 +51,7 @@ def command(monkeypatch, tmp_path):
         run = parse_run(document(**merged({"training": {"gpus": 1}, "inference": {"gpus": 1}}, changes)))
         with bind(LOOPBACK) as address:
             settings = Settings(run, plan(run.spec), tmp_path, "", "", LOOPBACK, tmp_path)
-            return vllm_engine.start(settings, Pretrained(str(model), None), 64, address, version)
+            return vllm_engine.start(settings, Pretrained(str(model), None), inputs(), address, version)
 
     return command
 

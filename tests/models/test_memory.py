@@ -1,7 +1,7 @@
 import harness
 import pytest
 import tiny_model
-from transformers import Qwen2Config
+from transformers import AutoConfig, Qwen2Config
 
 from grpo.models.sizing.companions import Companions
 from grpo.models.sizing.footprint import Footprint
@@ -51,6 +51,21 @@ def test_the_cache_fits_the_batch_but_leaves_the_trainer_room():
     assert cache_bytes(QWEN_1_5B, w1(training={"maxStaleness": 1}), 512, 80e9) == 384 * 576 * TOKEN_BYTES
     assert cache_bytes(QWEN_1_5B, w1(), 32_768, 80e9) == 16e9
     assert cache_bytes(QWEN_1_5B, w1(), 32_640, 1e9) == 32_768 * TOKEN_BYTES
+
+
+def test_the_cache_is_sized_for_the_datas_prompts_and_not_for_the_context():
+    assert cache_bytes(QWEN_1_5B, w1(), 32_768, 80e9, 100) == cache_bytes(QWEN_1_5B, w1(), 612, 80e9)
+    tools = w1(environment={"tools": ["tools.py:add"]})
+    assert cache_bytes(QWEN_1_5B, tools, 960, 80e9, 100) == cache_bytes(QWEN_1_5B, tools, 960, 80e9)
+
+
+def test_the_cache_of_a_hybrid_holds_each_samples_state():
+    heads = {"num_key_value_heads": 2, "head_dim": 256, "linear_num_value_heads": 16}
+    shape = Shape.of(AutoConfig.for_model("qwen3_5_text", num_hidden_layers=24, **heads))
+    state = 4 * 16 * 128 * 128
+    assert 256 * 24 * state < cache_bytes(shape, w1(), 612, 80e9) < 256 * 36 * state
+    # vLLM refuses to start with fewer blocks than sequences. A block has a page for each layer with attention.
+    assert cache_bytes(shape, w1(), 612, 1e9) > 256 * 6 * state
 
 
 QWEN_4B = Shape(

@@ -24,7 +24,8 @@ def show_memory(spec: RunSpec, workload: Workload, gpu_gib: float | None) -> Non
         companions = Companions.read(spec, workload.base, workload.revisions)
     except AttributeError as error:
         return tell(f"Memory and disk cannot be estimated: a model's config has no {error.name}")
-    estimator = Estimator(shape, workload.inputs.max_model_len, (gpu_gib or USUAL_GIB) * GIB, companions)
+    inputs, gpu_bytes = workload.inputs, (gpu_gib or USUAL_GIB) * GIB
+    estimator = Estimator(shape, inputs.max_model_len, gpu_bytes, companions, inputs.longest_prompt)
     _show_pods(estimator.by_pod(spec), "on each GPU")
     _show_footprint(Footprint(shape, spec, companions))
     if gpu_gib is None:

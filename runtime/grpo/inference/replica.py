@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from grpo.clients.heartbeat import Heartbeat
+from grpo.clients.messages import Inputs
 from grpo.clients.replica import ALIVE, ReplicaControl
 from grpo.clients.rollout import RolloutClient
 from grpo.inference import vllm_engine
@@ -22,7 +23,7 @@ from grpo.plumbing.settings import Settings
 from grpo.plumbing.waiting import Deadline, in_thread
 from grpo.spec.plan import Role
 
-Start = Callable[[Settings, Pretrained, int, socket.socket, str | None], Server]
+Start = Callable[[Settings, Pretrained, Inputs, socket.socket, str | None], Server]
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +51,10 @@ def _run_server(
 ) -> None:
     with settings.reserve(Role.INFERENCE) as address:
         url, version = settings.url(address.getsockname()[1]), None
-        model, max_model_len = _wait_for_model(settings, rollout)
+        model, inputs = _wait_for_model(settings, rollout)
         while True:
             restart_file().unlink(missing_ok=True)
-            server = start(settings, model, max_model_len, address, version)
+            server = start(settings, model, inputs, address, version)
             if comes_up(server, connection := Connection(name, url, settings.token)):
                 # The engine sleeps at once, because the trainer is waiting for that memory to load its model.
                 if settings.spec.weight_sync.sleep:
@@ -88,9 +89,9 @@ def watch(server: Server, connection: Connection, silence_seconds: float) -> str
         raise RunError(f"{error}, twice spec.watchdog.silenceSeconds") from None
 
 
-def _wait_for_model(settings: Settings, rollout: RolloutClient) -> tuple[Pretrained, int]:
+def _wait_for_model(settings: Settings, rollout: RolloutClient) -> tuple[Pretrained, Inputs]:
     inputs = rollout.wait_for_inputs(settings.spec)
-    return locate_policy(settings.spec, settings.base, inputs), inputs.max_model_len
+    return locate_policy(settings.spec, settings.base, inputs), inputs
 
 
 def _announce(url: str, heartbeat: Heartbeat) -> None:

@@ -18,7 +18,7 @@ from fastapi import Body, FastAPI, HTTPException
 from pydantic import BaseModel
 from transformers import AutoTokenizer
 
-from grpo.clients.messages import Placed
+from grpo.clients.messages import Inputs, Placed
 from grpo.clients.replica import ALIVE, GENERATE, Choice, Choices, Generation, Logprob, Logprobs, Span
 from grpo.images.pictures import embedded
 from grpo.inference.extension import WorkerExtension
@@ -224,7 +224,7 @@ def create_app(engine: Engine) -> FastAPI:
 
 
 def start(
-    settings: Settings, model: Pretrained, max_model_len: int, address: socket.socket, version: str | None
+    settings: Settings, model: Pretrained, inputs: Inputs, address: socket.socket, version: str | None
 ) -> Server:
     """Start the engine as a process of its own, which `weightSync.restart` needs."""
     host, port = address.getsockname()[:2]

@@ -10,7 +10,7 @@ from importlib.metadata import version as version_of
 
 import torch  # This is imported early, while the role is still waiting for the run's inputs.
 
-from grpo.clients.messages import MAX_IMAGES
+from grpo.clients.messages import MAX_IMAGES, Inputs
 from grpo.clients.weight_files import folder_of
 from grpo.inference.server import Server
 from grpo.models.experts import Experts, replayed
@@ -102,10 +102,10 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
     return chosen
 
 
-def memory_flags_beside_trainer(settings: Settings, shape: Shape, max_model_len: int) -> dict[str, object]:
+def memory_flags_beside_trainer(settings: Settings, shape: Shape, inputs: Inputs) -> dict[str, object]:
     """Fix the cache's size, so that vLLM need not measure free memory while the starting trainer changes it."""
     gpu_bytes = torch.cuda.get_device_properties(0).total_memory
-    size = cache_bytes(shape, settings.spec, max_model_len, gpu_bytes)
+    size = cache_bytes(shape, settings.spec, inputs.max_model_len, gpu_bytes, inputs.longest_prompt)
     # With a fixed size, the utilization is only the share that must be free at the start.
     return {"--kv-cache-memory-bytes": size, "--gpu-memory-utilization": round(size / gpu_bytes + 0.01, 3)}
 
@@ -136,13 +136,13 @@ def own_folder(settings: Settings, model: Pretrained, version: str | None) -> tu
 
 
 def start(
-    settings: Settings, model: Pretrained, max_model_len: int, address: socket.socket, version: str | None
+    settings: Settings, model: Pretrained, inputs: Inputs, address: socket.socket, version: str | None
 ) -> Server:
     """Start vLLM. If `version` is given, it starts from the weight files that were stored for that version."""
     host, port = address.getsockname()[:2]
     chosen: dict[str, object] = {"--host": host, "--port": port, **SPEED_FLAGS}
     config = read_config(model, POLICY)
-    if slides_in_every_layer(config.get_text_config(), max_model_len):
+    if slides_in_every_layer(config.get_text_config(), inputs.max_model_len):
         # With full CUDA graphs, vLLM returns wrong logprobs for a model with a sliding window in every layer. The
         # likely cause is that vLLM captures FlashAttention 3 with the window, but plans a batch that is shorter
         # than the window without it.
@@ -152,7 +152,7 @@ def start(
     if served_from_own_folder(settings.spec, config):
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"
-    chosen |= flags(settings, model, max_model_len)
+    chosen |= flags(settings, model, inputs.max_model_len)
     if Experts.of(config):
         chosen["--moe-backend"] = "triton"  # The others rearrange the experts' weights after loading them.
     if replayed(settings.spec, config):
@@ -161,7 +161,7 @@ def start(
     beside_trainer = settings.plan.shares_gpu or Variable.CROWDED in os.environ
     if settings.spec.inference.gpu_memory_utilization is None:
         if beside_trainer:
-            chosen |= memory_flags_beside_trainer(settings, Shape.of(config.get_text_config()), max_model_len)
+            chosen |= memory_flags_beside_trainer(settings, Shape.of(config.get_text_config()), inputs)
         elif not settings.plan.sync.sends_adapter:
             chosen |= memory_flags_alone()
     arguments = [

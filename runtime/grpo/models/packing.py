@@ -13,11 +13,22 @@ from numpy.typing import ArrayLike
 from grpo.models.experts import Experts
 from grpo.models.prefix_tree import Episode, lay_out, rotary_positions
 
-__all__ = ["FILLER", "Episode", "Pack", "Segments", "micro_batches", "micro_batches_by_rank", "pack"]
+__all__ = ["FILLER", "Episode", "Level", "Pack", "Segments", "micro_batches", "micro_batches_by_rank", "pack"]
 
 
 FILLER = Episode([0], [0], None, 0, 0)
 """A rank that has run out of work trains on this episode, because all ranks must make the same number of passes."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """The segments to which equally many segments lead. They lie together, and a recurrence takes them at once."""
+
+    lengths: list[int]
+    starts: torch.Tensor
+    """Where each segment starts within the level, and then where the last one ends."""
+    parents: torch.Tensor
+    """For each segment, the one in the level before that leads to it."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +42,7 @@ class Segments:
     longest: int
     previous: torch.Tensor
     """For each position, the one before it in its sequence, or -1."""
-    depths: torch.Tensor
-    """For each segment, how many segments lead to it. This never falls from one to the next."""
+    levels: list[Level]
     last_of: torch.Tensor
     """For each episode, the segment in which it ends."""
 
@@ -223,7 +233,10 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
             key_starts=tensor(np.cumsum([0, *map(len, keys)]), np.int32),
             longest=max(map(len, keys)),
             previous=tensor(np.concatenate(previous), np.int64),
-            depths=tensor(depths, np.int64),
+            levels=[
+                Level(lengths, tensor(np.cumsum([0, *lengths]), np.int64), tensor(parents, np.int64))
+                for lengths, parents in _levels(previous, depths)
+            ],
             last_of=tensor([last[index] for index in range(len(episodes))], np.int64),
         ),
         trained=by_token(trained, np.int64),
@@ -241,6 +254,15 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         rotary_positions=rotary,
         rewards=by_token(each.reward for each in episodes),
     )
+
+
+def _levels(previous: list[np.ndarray], depths: list[int]) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Yield the lengths and parents of each level's segments, given what comes before each of their positions."""
+    starts = np.zeros(1)
+    for _, level in itertools.groupby(zip(previous, depths, strict=True), key=lambda pair: pair[1]):
+        lengths, before = zip(*((len(own), own[0]) for own, _ in level), strict=True)
+        yield list(lengths), np.searchsorted(starts[1:], before, side="right")
+        starts = starts[-1] + np.cumsum([0, *lengths])
 
 
 def _routing(episode: Episode, experts: Experts) -> np.ndarray:

@@ -10,12 +10,13 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from grpo.algorithms.episodes import episode_of
 from grpo.clients.messages import MIN_LOGPROB, Completion
 from grpo.clients.scorer import RewardRequest
-from grpo.models.packing import micro_batches, pack
+from grpo.models.packing import Episode, micro_batches, pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained, locate
 from grpo.models.ranks import Ranks
 from grpo.plumbing.connection import Refused
 from grpo.plumbing.errors import FatalError
+from grpo.scorer.batcher import Batcher
 from grpo.spec import RunSpec
 
 
@@ -23,11 +24,16 @@ class LanguageModel:
     def __init__(self, source: Pretrained, device: torch.device, dtype: torch.dtype, max_tokens: int) -> None:
         self._policy = Policy.frozen(source, Ranks(device), dtype)
         self._device, self._max_tokens = device, max_tokens
+        # One group is too little work for a GPU. A CPU gains nothing from more, and its results stay repeatable.
+        self._batcher = Batcher(self._logprobs, together=device.type == "cuda")
 
     def logprobs(
         self, prompt_ids: list[int], completions: Sequence[Completion], pictures: dict[str, bytes]
     ) -> list[list[float]]:
-        episodes = [episode_of(prompt_ids, completion, pictures=pictures) for completion in completions]
+        """Many threads may call this at once."""
+        return self._batcher([episode_of(prompt_ids, each, pictures=pictures) for each in completions])
+
+    def _logprobs(self, episodes: list[Episode]) -> list[list[float]]:
         packs = (
             pack(members, self._device)
             for members in micro_batches(episodes, self._max_tokens, self._policy.packed)
@@ -35,7 +41,10 @@ class LanguageModel:
         values = (
             torch.cat([self._policy.frozen_logprobs(batch) for batch in packs]).clamp(min=MIN_LOGPROB).cpu()
         )
-        return [own.tolist() for own in values.split([completion.written for completion in completions])]
+        written = [
+            len(each.token_ids) - sum(end - start for start, end in each.observed) for each in episodes
+        ]
+        return [own.tolist() for own in values.split(written)]
 
 
 class Classifier:

@@ -1,4 +1,4 @@
-"""Serves the frozen models. Each model in this process takes one request at a time, and all work side by side."""
+"""Serves the frozen models. Each computes one thing at a time, and all work side by side."""
 
 import asyncio
 import logging
@@ -28,8 +28,8 @@ from grpo.scorer.models import Classifier, LanguageModel, classifiers_of
 from grpo.spec.algorithm import Teacher
 from grpo.spec.plan import Role
 
-SERVER_REQUESTS = 64
-"""A teacher's server gets this many groups at once, so that it can batch them."""
+GROUPS_AT_ONCE = 64
+"""A language model gets this many groups at once, so that it can batch them."""
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def create_app(
     app = new_app("Scorer")
     app.add_middleware(TokenGuard, token=token)
     threads = {
-        each: ThreadPoolExecutor(SERVER_REQUESTS if isinstance(each, TeacherServer) else 1)
+        each: ThreadPoolExecutor(1 if isinstance(each, Classifier) else GROUPS_AT_ONCE)
         for each in (*models.values(), *classifiers.values())
     }
 

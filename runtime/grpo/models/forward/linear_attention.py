@@ -1,7 +1,6 @@
 """Computes Qwen3.5's gated delta rule over a pack. A sample starts from the state in which its prompt ended."""
 
 import importlib.util
-import itertools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from grpo.models.forward.replacing import replace_forward
-from grpo.models.packing import Segments
+from grpo.models.packing import Level, Segments
 
 MODULES = ("Qwen3_5GatedDeltaNet", "Qwen3_5MoeGatedDeltaNet")
 
@@ -61,37 +60,32 @@ def _convolved(inputs: Tensor, weight: Tensor, previous: Tensor) -> Tensor:
 
 @torch.compiler.disable
 def _recurrence(module: Any, inputs: tuple[Tensor, ...], segments: Segments) -> Tensor:
-    """The segments of one depth go together, each from the last state of the segment that leads to it."""
+    """Each segment starts from the last state of the segment that leads to it."""
     rule = _kernel if inputs[0].is_cuda and importlib.util.find_spec("fla") else _one_by_one(module)
-    starts, lengths = segments.query_starts.tolist(), segments.query_starts.diff().tolist()
-    # The first state is all zeros, for a segment that nothing leads to, and the others follow the segments.
-    before = segments.previous[segments.query_starts[:-1].long()]
-    parents = torch.searchsorted(segments.query_starts.long(), before, right=True)
     states = inputs[0].new_zeros(
         1, module.num_v_heads, module.head_k_dim, module.head_v_dim, dtype=torch.float
     )
-    outputs, bounds = [], [0, *itertools.accumulate(segments.depths.bincount().tolist())]
-    for first, end in itertools.pairwise(bounds):
-        own = [each[:, starts[first] : starts[end]] for each in inputs]
-        output, ends = rule(own, lengths[first:end], states[parents[first:end]])
+    sizes, outputs = [sum(level.lengths) for level in segments.levels], []
+    for level, *own in zip(segments.levels, *(each.split(sizes, 1) for each in inputs), strict=True):
+        output, states = rule(own, level, states.index_select(0, level.parents))
         outputs.append(output)
-        states = torch.cat([states, ends]) if end < len(lengths) else states
     return torch.cat(outputs, 1)
 
 
-Rule = Callable[[list[Tensor], list[int], Tensor], tuple[Tensor, Tensor]]
-"""Takes the sequences end to end, their lengths and their first states, and returns the output and the last states."""
+Rule = Callable[[list[Tensor], Level, Tensor], tuple[Tensor, Tensor]]
+"""Takes a level's segments end to end and their first states, and returns the output and the last states."""
 
 
-def _kernel(inputs: list[Tensor], lengths: list[int], states: Tensor) -> tuple[Tensor, Tensor]:
+def _kernel(inputs: list[Tensor], level: Level, states: Tensor) -> tuple[Tensor, Tensor]:
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
+    # Every layer passes the same tensor of starts, so fla waits for the GPU to read it only once.
     output, ends = chunk_gated_delta_rule(
-        *(each.contiguous() for each in inputs),
+        *inputs,
         initial_state=states,
         output_final_state=True,
         use_qk_l2norm_in_kernel=True,
-        cu_seqlens=torch.tensor([0, *lengths], device=states.device).cumsum(0),
+        cu_seqlens=level.starts,
     )
     return output, ends
 
@@ -99,9 +93,9 @@ def _kernel(inputs: list[Tensor], lengths: list[int], states: Tensor) -> tuple[T
 def _one_by_one(module: Any) -> Rule:
     own = sys.modules[type(module).__module__].torch_chunk_gated_delta_rule
 
-    def rule(inputs: list[Tensor], lengths: list[int], states: Tensor) -> tuple[Tensor, Tensor]:
+    def rule(inputs: list[Tensor], level: Level, states: Tensor) -> tuple[Tensor, Tensor]:
         options = {"output_final_state": True, "use_qk_l2norm_in_kernel": True}
-        sequences = zip(*(each.split(lengths, 1) for each in inputs), states, strict=True)
+        sequences = zip(*(each.split(level.lengths, 1) for each in inputs), states, strict=True)
         outputs, ends = zip(
             *(
                 own(q, k, v, g=g, beta=beta, initial_state=state[None], **options)

@@ -43,20 +43,35 @@ def _sequences(spec: RunSpec, batches: float) -> int:
     return max(min(samples, MAX_SEQUENCES), spec.sampling.group_size, spec.evaluation.samples, 64)
 
 
-def cache_bytes(shape: Shape, spec: RunSpec, max_model_len: int, gpu_bytes: float) -> int:
+def cache_bytes(
+    shape: Shape, spec: RunSpec, max_model_len: int, gpu_bytes: float, longest_prompt: int = 0
+) -> int:
     """Return the size of the key-value cache on a GPU that vLLM shares.
 
     It holds all samples in flight if that takes little memory, and always at least one sequence of full length.
     """
-    per_token, longest = shape.cache_bytes_per_token(plan(spec).dtype_bytes), max_model_len + BLOCK_TOKENS
-    several_turns = any(each.tools or each.makes_prompts for each in spec.environments)
-    shared_prompt = 0 if several_turns else max(max_model_len - spec.longest_completion, 0)
+    dtype_bytes = plan(spec).dtype_bytes
+    per_token, page = shape.cache_bytes_per_token(dtype_bytes), page_bytes(shape, dtype_bytes)
+    tokens: float = max_model_len
+    if not any(each.tools or each.makes_prompts for each in spec.environments):
+        prompt = max(max_model_len - spec.longest_completion, 0)
+        tokens += min(longest_prompt or prompt, prompt) / spec.sampling.group_size - prompt
     # Older batches count as half, since they are partly done. If the cache runs out, vLLM makes some samples wait.
     sequences = _sequences(spec, batches=1 + spec.training.max_staleness / 2)
-    tokens = sequences * (longest - shared_prompt + shared_prompt / spec.sampling.group_size)
-    return int(
-        max((longest + BLOCK_TOKENS) * per_token, min(tokens * per_token, SHARED_CACHE_FRACTION * gpu_bytes))
-    )
+    wanted = sequences * ((tokens + BLOCK_TOKENS) * per_token + shape.layers * page)
+    # One sequence may hold two states at once, and vLLM starts a hybrid only with a block for each sequence in flight.
+    one = (max_model_len + 2 * BLOCK_TOKENS) * per_token + 3 * shape.layers * page
+    blocks = (sequences_in_flight(spec) + 1) * shape.layers_with_keys * page
+    return int(max(one, blocks, min(wanted, SHARED_CACHE_FRACTION * gpu_bytes)))
+
+
+def page_bytes(shape: Shape, dtype_bytes: int) -> int:
+    """Return what a sequence of a hybrid takes in each layer, whatever its length. For any other model it is 0.
+
+    vLLM pads a layer's state to whole blocks of keys and values, and makes the attention layers' blocks as large.
+    """
+    block = BLOCK_TOKENS * 2 * dtype_bytes * shape.keys
+    return -(-shape.state_bytes // block) * block
 
 
 def state_bytes(shape: Shape, training: Training) -> int:
@@ -130,6 +145,7 @@ class Estimator:
     max_model_len: int
     gpu_bytes: float
     companions: Companions = NONE
+    longest_prompt: int = 0
 
     def by_pod(self, spec: RunSpec) -> dict[str, dict[Role, float]]:
         """Return the bytes that each role takes on one of its pod's GPUs, at the moment when their sum is largest."""
@@ -194,7 +210,7 @@ class Estimator:
         """Return the bytes that vLLM needs. On a GPU of its own it takes all there is, so this is its minimum."""
         inference = spec.inference
         room = 0 if inference.gpus or inference.gpu_memory_utilization else self.gpu_bytes
-        cache = cache_bytes(self.shape, spec, self.max_model_len, room)
+        cache = cache_bytes(self.shape, spec, self.max_model_len, room, self.longest_prompt)
         least = (self.shape.parameters * layout.dtype_bytes + cache) / max(inference.gpus, 1) + VLLM_BYTES
         free = TRANSFER_BYTES if layout.engine == "vllm" and layout.sync.vllm_transfer_backend else 0
         return free + max(least, (inference.gpu_memory_utilization or 0) * self.gpu_bytes - CONTEXT_BYTES)

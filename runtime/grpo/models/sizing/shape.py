@@ -39,6 +39,8 @@ class Shape:
     idle_experts: int = 0
     """The width of all the experts of a layer that a token does not pass. The others make up `intermediate`."""
     layers_without_keys: int = 0
+    state_bytes: int = 0
+    """The size of the state that a recurrent layer keeps for a sequence, in fp32."""
     frozen: int = 0
     """The number of parameters in a vision tower that is loaded but not trained."""
     counted: Counted | None = None
@@ -76,6 +78,7 @@ class Shape:
             layers_without_keys=sum(
                 kind in _WITHOUT_KEYS for kind in getattr(config, "layer_types", None) or ()
             ),
+            state_bytes=4 * _state_size(config),
         )
 
     @property
@@ -101,8 +104,12 @@ class Shape:
     def parameters(self) -> int:
         return self.counted.total if self.counted else self.layers * self.layer_parameters + self.embeddings
 
+    @property
+    def layers_with_keys(self) -> int:
+        return max(self.layers - self.layers_without_keys, 1)
+
     def cache_bytes_per_token(self, dtype_bytes: int) -> int:
-        return 2 * dtype_bytes * max(self.layers - self.layers_without_keys, 1) * self.keys
+        return 2 * dtype_bytes * self.layers_with_keys * self.keys
 
     def adapter_parameters(self, rank: int, with_experts: bool = False) -> int:
         attention = 4 * self.hidden + 2 * self.queries + 2 * self.keys
@@ -116,6 +123,17 @@ class Shape:
         if gradient_checkpointing:
             return self.layers * self.hidden + 2 * per_layer
         return self.layers * per_layer
+
+
+def _state_size(config: Any) -> int:
+    """Count the numbers in the state of a gated delta rule, a Mamba layer or a short convolution."""
+    if heads := largest_of(config, "linear_num_value_heads"):
+        values, depth = heads * config.linear_value_head_dim, config.linear_key_head_dim
+        convolved = values + 2 * config.linear_num_key_heads * depth
+        return int(values * depth + convolved * (config.linear_conv_kernel_dim - 1))
+    width = config.hidden_size * (largest_of(config, "mamba_expand", "expand") or 1)
+    depth = largest_of(config, "mamba_d_state", "ssm_state_size", "state_size")
+    return int(width * (depth + largest_of(config, "mamba_d_conv", "conv_kernel", "conv_L_cache")))
 
 
 def _count(stored: Shapes, shape: Shape) -> Counted:
