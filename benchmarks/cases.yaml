@@ -39,6 +39,15 @@ nccl:
 8bit:
   overrides: [training.optimizer=adamw_8bit, training.gradientCheckpointing=true]
 
+# These are the settings of the `sizes` suite for a large model on one card, with an adapter.
+lora-large:
+  overrides:
+  - weightSync.mode=lora
+  - training.promptsPerStep=8
+  - training.maxStaleness=1
+  - training.gradientCheckpointing=true
+  - inference.maxModelLen=8192
+
 # A teacher of the policy's own size scores every sample, on the same GPU.
 teacher:
   overrides: [algorithm.teacher.name=MODEL]

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from transformers import AutoConfig, TrainerCallback
+from transformers.integrations import moe
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation import vllm_generation
 
@@ -142,6 +143,12 @@ def set_vllm_cache_size(sequences: int, context: int, model: str) -> None:
     vllm_generation.LLM = functools.partial(vllm_generation.LLM, kv_cache_memory_bytes=size)
 
 
+def run_experts_in_bf16() -> None:
+    """Autocast does not cover grouped products, so experts with fp32 weights would run in a slow loop in fp32."""
+    product = moe._grouped_mm
+    moe._grouped_mm = lambda rows, weight, offs: product(rows, weight.bfloat16(), offs)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
@@ -187,6 +194,7 @@ def main() -> None:
         gradient_checkpointing=False,
         use_liger_kernel=args.liger,
         beta=0.0,
+        router_aux_loss_coef=0.0,
         use_vllm=True,
         vllm_mode="colocate",
         # Because the cache has a fixed size, this only says how much of the GPU must be free at the start.
@@ -209,6 +217,7 @@ def main() -> None:
     if args.tuned:
         # cuDNN's attention is slow here because it builds a new plan for each new shape of input.
         torch.backends.cuda.enable_cudnn_sdp(False)
+        run_experts_in_bf16()
         for layer in trainer.model.model.layers:
             # Without fullgraph, a layer that fails to compile would silently run uncompiled, and slowly.
             # The kernels of linear attention are kept out of the graph by their makers.

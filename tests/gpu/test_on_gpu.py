@@ -32,14 +32,25 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 HERE = Path(__file__).parent
 SHAPE = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
+_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
+_HYBRID = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "head_dim": 256,
+}
+OWN_SHAPES = {"qwen3_moe": _EXPERTS, "qwen3_5_text": _HYBRID, "qwen3_5_moe_text": _HYBRID | _EXPERTS}
 
 
-@pytest.mark.parametrize(("model_type", "changes"), [("qwen2", {}), ("mistral", {"sliding_window": 40})])
+@pytest.mark.parametrize(
+    ("model_type", "changes"), [("qwen2", {}), ("mistral", {"sliding_window": 40}), ("qwen3_5_text", _HYBRID)]
+)
 def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
     episodes = plain.ragged_episodes([1, 150, 33], [1, 200, 17], 0.7)
-    reference = tiny_model.make_model(model_type, **SHAPE, **changes).cuda()
+    reference = tiny_model.make_model(model_type, **SHAPE | changes).cuda()
     expected = plain.logprobs(reference, episodes)
-    policy = plain.policy(tiny_model.make_model(model_type, **SHAPE, **changes).cuda().bfloat16())
+    policy = plain.policy(tiny_model.make_model(model_type, **SHAPE | changes).cuda().bfloat16())
+    assert policy.packed
     policy.compile()
     actual = policy.logprobs(pack(episodes, policy.model.device))
     assert (actual - expected).abs().max() < 0.05
@@ -84,15 +95,6 @@ ON_ONE_CARD = "--worker-cls=one_card.Worker --distributed-executor-backend=mp --
 TENSOR_PARALLEL = {"inference": {"gpus": 2, "extraArgs": [*ON_ONE_CARD.split(), "--enforce-eager"]}}
 DATA_PARALLEL = {"inference": {"gpus": 1, "dataParallel": 2, "extraArgs": ON_ONE_CARD.split()}}
 CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
-
-_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
-_HYBRID = {
-    "layer_types": ["linear_attention", "full_attention"],
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 4,
-    "head_dim": 256,
-}
-OWN_SHAPES = {"qwen3_moe": _EXPERTS, "qwen3_5_text": _HYBRID, "qwen3_5_moe_text": _HYBRID | _EXPERTS}
 ADAPTED_EXPERTS = {"training": {"lora": {"experts": True}, "learningRate": 3e-3}}
 
 
@@ -154,6 +156,8 @@ def start_on_gpu(start, tmp_path, monkeypatch):
         pytest.param(
             "llama", True, {"algorithm": {"advantage": "critic", "entropyCoef": 0.001}}, id="critic"
         ),
+        pytest.param("llama", True, {"algorithm": {"advantage": "rloo"}}, id="rloo"),
+        pytest.param("llama", True, {"algorithm": {"advantage": "reinforce_plus_plus"}}, id="whitened"),
         pytest.param("wrapped", False, {}, id="wrapped"),
         pytest.param("qwen3_moe", False, {}, id="experts"),
         pytest.param("qwen3_moe", False, LORA | ADAPTED_EXPERTS, id="adapted-experts"),
@@ -171,7 +175,8 @@ def test_a_run_learns(start_on_gpu, model_type, tied, changes):
     assert all(row["logprob_diff"] < 0.02 for row in run.rows("metrics") if row["staleness"] == 0)
     # vLLM's data-parallel copies meet at a store of PyTorch's, which listens on every address.
     assert addresses <= {"127.0.0.1", "::1", *(["::"] if changes is DATA_PARALLEL else [])}
-    assert not any("stock scheduler" in log.read_text() for log in run.output.glob("logs/*"))
+    logs = "".join(log.read_text() for log in run.output.glob("logs/*"))
+    assert "stock scheduler" not in logs and "plain path" not in logs
 
 
 @pytest.mark.parametrize(
@@ -366,7 +371,8 @@ def test_a_teacher_in_vllm_gives_the_logprobs_of_transformers(tmp_path):
     ],
 )
 def test_vllm_and_the_trainer_agree_on_images(start, tmp_path, model_type, changes):
-    model = seeing_model.save(tmp_path / "model", model_type)
+    widths = {"linear_key_head_dim": 128, "linear_value_head_dim": 128} if model_type == "qwen3_5" else {}
+    model = seeing_model.save(tmp_path / "model", model_type, **widths)
     rows = jsonl({"prompt": "<image>?", "image": marks.data_url(encoded(noise(n)))} for n in range(8))
     resource = document(model, files={"train.jsonl": rows}, training={"gpus": 1, "learningRate": 3e-4})
     resource["spec"] = merged(resource["spec"], {"backoffLimit": 0, **changes})

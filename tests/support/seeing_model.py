@@ -130,6 +130,13 @@ def save(folder, model_type="qwen2_5_vl", seed=0, **changes):
         "image_token_index" if model_type == "gemma3" else "image_token_id": number(special[2]),
         "pad_token_id": 0,
     }
+    if model_type.startswith("qwen"):
+        names = ("vision_start_token_id", "vision_end_token_id", "video_token_id")
+        ids |= dict(zip(names, number(special[3:]), strict=True))
+    if model_type == "gemma3":
+        ids |= {"boi_token_index": number(special[3]), "eoi_token_index": number(special[4])}
+        named = {"image_token": special[2], "boi_token": special[3], "eoi_token": special[4]}
+        tokenizer.init_kwargs |= named
     settings = settings | ids | {"text_config": text | settings["text_config"] | changes}
     torch.manual_seed(seed)
     model = AutoModelForImageTextToText.from_config(
@@ -141,6 +148,9 @@ def save(folder, model_type="qwen2_5_vl", seed=0, **changes):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(HALVES | processor))
+    lengths = {"gemma3": "image_seq_length", "idefics3": "image_seq_len", "smolvlm": "image_seq_len"}
+    if model_type in lengths:  # vLLM reads the number of an image's tokens from here.
+        (folder / "processor_config.json").write_text(json.dumps({lengths[model_type]: 4}))
     return folder
 
 
