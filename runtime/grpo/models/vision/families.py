@@ -115,8 +115,8 @@ class Sight:
     @functools.cached_property
     def processor(self) -> Any:
         """It is the one that uses Pillow, which needs neither PyTorch nor torchvision."""
-        from transformers import AutoImageProcessor
         from transformers.image_utils import SizeDict
+        from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
         source = self._source
         try:
