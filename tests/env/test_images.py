@@ -12,7 +12,7 @@ from grpo.images import marks
 from grpo.images.pictures import opened
 
 CODE = '''
-import anthropic, openai, base64, io
+import base64, io
 from PIL import Image
 from grpo.agent import Environment, Step
 
@@ -44,6 +44,8 @@ def reply(said, image):
     return [{"role": "assistant", "content": said}, {"role": "user", "content": parts}]
 
 def chat(base_url, api_key, prompt, url=None):
+    import openai
+
     client, messages = openai.OpenAI(base_url=base_url, api_key=api_key), [{"role": "user", "content": prompt}]
     said = client.chat.completions.create(model="m", messages=messages).choices[0].message.content
     image = {"type": "image_url", "image_url": {"url": url or "data:image/png;base64," + as_base64()}}
@@ -54,6 +56,8 @@ def reads_a_file(base_url, api_key, prompt):
     chat(base_url, api_key, prompt, "a.png")
 
 def claude(base_url, api_key, image):
+    import anthropic
+
     def part(data):
         return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
 

@@ -183,7 +183,7 @@ def test_adapted_experts_learn_and_every_export_is_the_same_model(start, tmp_pat
     training = {"steps": 4, "learningRate": 1e-2, "lora": {"rank": 4, "experts": True}}
     run = start(harness.document(base, training=training, weightSync={"mode": mode})).succeeds()
     assert max(each["logprob_diff"] for each in run.rows("metrics")) < 1e-4
-    harness.grpo("export", run.output / "checkpoints/step_4", tmp_path / "exported")
+    harness.warm_grpo("export", run.output / "checkpoints/step_4", tmp_path / "exported")
 
     load, episodes = AutoModelForCausalLM.from_pretrained, plain.ragged_episodes([3], [6])
     final, original = load(run.output / "final_model"), load(base)

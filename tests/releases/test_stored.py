@@ -9,7 +9,7 @@ from pathlib import Path
 import plain
 import pytest
 import torch
-from harness import grpo
+from harness import grpo, warm_grpo
 from releases.record import JOURNALS, atropos_api
 from safetensors.torch import load_file
 
@@ -40,7 +40,7 @@ def lines(file):
 
 
 def succeeds(*arguments):
-    result = grpo(*arguments)
+    result = warm_grpo(*arguments)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 

@@ -6,7 +6,7 @@ import datasets
 import pytest
 import seeing_model
 import torch
-from harness import document, grpo, lines
+from harness import document, grpo, lines, warm_grpo
 from PIL import Image
 from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText
@@ -95,7 +95,7 @@ def test_a_checkpoint_is_exported_and_evaluated_as_it_was_trained(
     run = start(resource).succeeds()
     assert max(row["logprob_diff"] for row in run.rows("metrics")) < 1e-4
     assert changed(model, run.output / "final_model") == parts
-    assert grpo("export", run.output / "checkpoints/step_3", tmp_path / "exported").returncode == 0
+    assert warm_grpo("export", run.output / "checkpoints/step_3", tmp_path / "exported").returncode == 0
     torch.testing.assert_close(
         *(
             load_file(each / "model.safetensors")

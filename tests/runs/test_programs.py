@@ -73,6 +73,7 @@ def test_a_verifiers_environment_runs_by_its_id_in_a_python_of_its_own(start, mo
         "virtualEnv": {"packages": [f"verifiers=={release}"]},
     }
     changes = {"sampling": {"groupSize": 2}, "training": {"steps": 1, "promptsPerStep": 2}}
+    changes["env"] = {"processes": 1}  # Each would take many seconds to import the library.
     run = start(harness.document(model, environment, files={"count_digits.py": source}, **changes)).succeeds()
     samples = run.rows("samples")
     assert [each["reward"] for each in samples] == [

@@ -51,7 +51,7 @@ def hold(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def undisturbed(model, tmp_path_factory):
-    return Run(tmp_path_factory.mktemp("undisturbed"), experiment(model)).succeeds()
+    return Run(tmp_path_factory.mktemp("undisturbed"), experiment(model), cold=True).succeeds()
 
 
 def assert_same_result(run, undisturbed):

@@ -9,7 +9,7 @@ import harness
 import pytest
 import torch
 import yaml
-from harness import document, grpo, jsonl, lines, stored
+from harness import document, grpo, jsonl, lines, stored, warm_grpo
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -17,14 +17,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 pytestmark = pytest.mark.slow
 
 
-def succeeds(*arguments):
-    result = grpo(*arguments)
+def succeeds(*arguments, command=warm_grpo):
+    result = command(*arguments)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
 def refused(*arguments):
-    result = grpo(*arguments)
+    result = warm_grpo(*arguments)
     assert result.returncode == 2 and result.stderr.startswith("error: "), result.stdout + result.stderr
     return result.stderr
 
@@ -46,7 +46,7 @@ def test_a_run_changes_course_and_is_then_watched_exported_and_evaluated(model, 
     helper = "def score(text):\n    return sum(map(str.isdigit, text)) / 8 + 0"
     resource = document(model, training={"steps": 3, "maxStaleness": 1}, evaluation={"temperature": 0})
     file, out = project(tmp_path, resource, **{"rewards.py": reward, "helper.py": helper}), tmp_path / "out"
-    printed = succeeds("run", file, "-o", out)
+    printed = succeeds("run", file, "-o", out, command=grpo)
     assert re.search(r"step 3/3 .*length \d+  truncated \d+%  logprob gap \S+  0:00:00 left", printed)
 
     (tmp_path / "helper.py").write_text(helper.replace("+ 0", "+ 9"))
@@ -68,20 +68,22 @@ def test_a_run_changes_course_and_is_then_watched_exported_and_evaluated(model, 
     assert change["step"] == 3 and change["fields"]["spec.training.learningRate"] == [5e-3, 1e-3]
     assert "helper.py" in change["fields"]
     assert "changed since" in refused(*more)  # The acceptance held only once.
-    succeeds("report", out, "-o", tmp_path / "report.html")
+    succeeds("report", out, "-o", tmp_path / "report.html", command=grpo)
     assert "After step 3, the run changed" in (tmp_path / "report.html").read_text()
 
-    status = json.loads(succeeds("status", out, "--json"))
+    status = json.loads(succeeds("status", out, "--json", command=grpo))
     assert [status[name] for name in ("state", "step", "total", "checkpoint")] == ["Complete", 6, 6, 6]
     assert "learningRate from 0.005 to 0.001" in succeeds("status", out)
-    assert "step 6:" in succeeds("logs", out, "--role", "trainer", "--tail", "5")
+    assert "step 6:" in succeeds("logs", out, "--role", "trainer", "--tail", "5", command=grpo)
 
-    succeeds("export", out / "checkpoints/step_6", exported := tmp_path / "exported")
+    succeeds("export", out / "checkpoints/step_6", exported := tmp_path / "exported", command=grpo)
     assert stored(exported) == {
         exported / each.name: each.read_bytes() for each in (out / "final_model").iterdir()
     }
 
-    shown = succeeds("eval", file, "-o", tmp_path / "scores", "--model", out / "checkpoints/step_3")
+    shown = succeeds(
+        "eval", file, "-o", tmp_path / "scores", "--model", out / "checkpoints/step_3", command=grpo
+    )
     assert completions(tmp_path / "scores", 0) == completions(out, 3) != completions(out, 0)
     assert "pass@1" in shown and "95% interval" in shown
     assert {each.stem for each in (tmp_path / "scores/logs").iterdir()} == {

@@ -6,10 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import psutil
+import warm
 import yaml
 
 from grpo.clients.messages import Group, Inputs, Sample, Version
@@ -113,6 +115,16 @@ def grpo(*arguments, variables=None):
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | (variables or {}))
 
 
+def warm_grpo(*arguments):
+    """The command without its imports, for tests that call it many times."""
+    if not warm.can_start(os.environ):
+        return grpo(*arguments)
+    with tempfile.TemporaryDirectory() as folder:
+        files = Path(folder, "stdout"), Path(folder, "stderr")
+        code = warm.Process(arguments, dict(os.environ), *files).wait()
+        return subprocess.CompletedProcess(arguments, code, *(each.read_text() for each in files))
+
+
 def until(condition, what, seconds=400):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -122,28 +134,21 @@ def until(condition, what, seconds=400):
 
 
 class Run:
-    """`grpo run` on a file in `folder`."""
+    """`grpo run` on a file in `folder`. Unless it is `cold`, it skips the imports if it can."""
 
-    def __init__(self, folder, resource, *options, command="run", variables=None, under=()):
+    def __init__(self, folder, resource, *options, command="run", variables=None, under=(), cold=False):
         folder.mkdir(exist_ok=True)
         self.output = folder / "out"
         self._console = folder / "console.txt"
         (folder / "run.yaml").write_text(yaml.safe_dump(resource))
-        arguments = [
-            *under,
-            sys.executable,
-            "-m",
-            "grpo",
-            command,
-            folder / "run.yaml",
-            "--output",
-            self.output,
-            *options,
-        ]
+        arguments = [command, folder / "run.yaml", "--output", self.output, *options]
+        variables = os.environ | (variables or {})
         with self._console.open("w") as console:
-            self.process = subprocess.Popen(
-                arguments, stdout=console, stderr=console, env=os.environ | (variables or {})
-            )
+            if not (under or cold) and warm.can_start(variables):
+                self.process = warm.Process(arguments, variables, self._console, self._console)
+            else:
+                arguments = [*under, sys.executable, "-m", "grpo", *arguments]
+                self.process = subprocess.Popen(arguments, stdout=console, stderr=console, env=variables)
 
     @property
     def printed(self):

@@ -8,18 +8,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-
-PRELOADED = [
-    "grpo.trainer.saving.export",
-    "grpo.models.adapter",
-    "torch.distributed.fsdp",
-    "bitsandbytes",
-    "torch._dynamo",
-    "torch.distributed.tensor",
-    "transformers.models.auto.tokenization_auto",
-    "grpo.trainer.saving.checkpoints",
-    "transformers.models.llama.modeling_llama",
-]
+import warm
 
 
 def on_ranks(count, function, *arguments, device="cpu"):
@@ -27,8 +16,7 @@ def on_ranks(count, function, *arguments, device="cpu"):
 
     The first rank has a pipe to each of the others, and they have one to it.
     """
-    context = multiprocessing.get_context("forkserver" if device == "cpu" else "spawn")
-    context.set_forkserver_preload(PRELOADED)
+    context = warm.forks if device == "cpu" else multiprocessing.get_context("spawn")
     pairs = [context.Pipe() for _ in range(count - 1)]
     pipes = [[ours for ours, _ in pairs], *([theirs] for _, theirs in pairs)]
     with tempfile.TemporaryDirectory() as folder:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from grpo.agent import Prompt
 from grpo.data.conversations import as_prompt
 from grpo.env.rewards.scores import one_number
-from grpo.env.user_code.code import Code, as_reply, error_reply, with_arguments
+from grpo.env.user_code.code import Code, as_reply, error_reply, schema_of, with_arguments
 from grpo.env.user_code.pool import Fault, Process
 
 BLANK_ROWS = 1024
@@ -77,16 +77,12 @@ def blank_rows() -> Iterator[dict[str, Any]]:
 
 
 def describe(factory: Any) -> Described:
-    from transformers.utils import get_json_schema
-
     if isinstance(factory, dict):
         raise TypeError("it is a dict; give each of its classes an environment of its own")
     if not callable(getattr(instance := factory(), "reset", None)):
         raise TypeError("what it makes has no reset method")
     methods = [name for name, _ in inspect.getmembers(type(instance), inspect.isfunction) if name[0] != "_"]
-    schemas = [
-        get_json_schema(getattr(instance, name)) for name in methods if name not in ("reset", "get_reward")
-    ]
+    schemas = [schema_of(getattr(instance, name)) for name in methods if name not in ("reset", "get_reward")]
     parameters = inspect.signature(instance.reset).parameters.values()
     named = (each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL))
     return Described(

@@ -125,10 +125,19 @@ def with_arguments(function: Callable[..., Any], offered: dict[str, Any]) -> Cal
     return functools.partial(function, **offered)
 
 
-def describe_tool(function: Any) -> tuple[dict[str, Any], Signature]:
-    from transformers.utils import get_json_schema
+def schema_of(function: Any) -> dict[str, Any]:
+    from unittest.mock import patch
 
-    return get_json_schema(function), signature_of(function)
+    from transformers.utils import chat_template_utils
+
+    # transformers would take seconds to import PyTorch, only to see whether a parameter is a tensor.
+    with patch.object(chat_template_utils, "is_torch_available", lambda: bool(sys.modules.get("torch"))):
+        schema: dict[str, Any] = chat_template_utils.get_json_schema(function)
+    return schema
+
+
+def describe_tool(function: Any) -> tuple[dict[str, Any], Signature]:
+    return schema_of(function), signature_of(function)
 
 
 def use_tool(code: Code, arguments: dict[str, Any]) -> Any:
