@@ -8,6 +8,7 @@ SEED ?= 0
 BIN := .venv/bin
 TRAINER := .venv/.trainer-installed
 DEV := .venv/.dev-installed
+INSTALL ?= $(BIN)/pip install --quiet
 GENERATED := docs/reference.md schemas crds charts/grpo-operator/files
 
 .PHONY: quickstart test test-slow chaos lint format generate check-generated check-install
@@ -57,7 +58,7 @@ $(TRAINER): pyproject.toml
 	touch $@
 
 $(DEV): $(TRAINER)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target .venv/verl $(VERL)
 	touch $@
 

@@ -261,7 +261,7 @@ def _levels(previous: list[np.ndarray], depths: list[int]) -> Iterator[tuple[lis
     starts = np.zeros(1)
     for _, level in itertools.groupby(zip(previous, depths, strict=True), key=lambda pair: pair[1]):
         lengths, before = zip(*((len(own), own[0]) for own, _ in level), strict=True)
-        yield list(lengths), np.searchsorted(starts[1:], before, side="right")
+        yield list(lengths), np.searchsorted(starts[1:], np.array(before), side="right")
         starts = starts[-1] + np.cumsum([0, *lengths])
 
 
