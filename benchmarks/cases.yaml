@@ -14,6 +14,10 @@ stale:
 asynchronous:
   overrides: [training.maxStaleness=4, training.stragglers=replace]
 
+# This is `asynchronous`, and unfinished samples keep their caches across a sync.
+kept-caches:
+  overrides: [training.maxStaleness=4, training.stragglers=replace, weightSync.keepCaches=true]
+
 # This repeats `shared` on the compile caches that the earlier cases left, and also saves a checkpoint.
 warm:
   overrides: [checkpoint.everySteps=6]

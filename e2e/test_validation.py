@@ -46,6 +46,7 @@ def verdict(resource):
         ({"files": {"big": "x" * 720_000}}, "in all"),
         ({"inference": {"maxModelLen": 8}}, "spec.inference.maxModelLen"),
         ({"weightSync": {"sleep": True}, "training": {"gpus": 1, "maxStaleness": 1}}, "must be 0"),
+        ({"weightSync": {"keepCaches": True}, "images": {"trainTower": True}}, "must be false"),
         ({"training": {"sparePrompts": 1}}, "needs training.stragglers"),
         ({"weightSync": {"sleep": True}, "training": {"gpus": 1, "stragglers": "replace"}}, "must be wait"),
         ({"images": {"trainTower": True}, "weightSync": {"mode": "lora"}}, "must be false"),

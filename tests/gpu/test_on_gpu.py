@@ -21,7 +21,7 @@ from seeing_model import encoded, noise
 
 from grpo.algorithms.episodes import episode_of
 from grpo.images import marks
-from grpo.models.packing import Episode, pack
+from grpo.models.packing import LONG_PREFIX, Episode, pack
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing.settings import LOOPBACK, free_port
 from grpo.scorer import served
@@ -46,7 +46,7 @@ OWN_SHAPES = {"qwen3_moe": _EXPERTS, "qwen3_5_text": _HYBRID, "qwen3_5_moe_text"
     ("model_type", "changes"), [("qwen2", {}), ("mistral", {"sliding_window": 40}), ("qwen3_5_text", _HYBRID)]
 )
 def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
-    episodes = plain.ragged_episodes([1, 150, 33], [1, 200, 17], 0.7)
+    episodes = plain.ragged_episodes([1, 150, LONG_PREFIX + 33], [1, 200, 17], 0.7)
     reference = tiny_model.make_model(model_type, **SHAPE | changes).cuda()
     expected = plain.logprobs(reference, episodes)
     policy = plain.policy(tiny_model.make_model(model_type, **SHAPE | changes).cuda().bfloat16())
@@ -88,12 +88,24 @@ def test_two_ranks_over_nccl_give_the_update_of_one(tmp_path, monkeypatch):
     assert max(errors) < 0.02
 
 
+def test_a_long_prompt_is_not_copied_for_its_samples():
+    shape = {"num_attention_heads": 8, "num_key_value_heads": 8, "max_position_embeddings": 2**15}
+    policy, peaks = plain.policy(tiny_model.make_model(**SHAPE, **shape).to("cuda", torch.bfloat16)), []
+    for samples in (2, 16):
+        torch.cuda.reset_peak_memory_stats()
+        episodes = plain.ragged_episodes([32_000], [100] * samples)
+        policy.logprobs(pack(episodes, policy.model.device)).sum().backward()
+        peaks.append(torch.cuda.max_memory_allocated())
+    assert peaks[1] < 1.2 * peaks[0]
+
+
 SEPARATE = {"inference": {"gpus": 1}}
 # vLLM fails if the card's free memory falls as it goes to sleep. A large cache outweighs what other tests take then.
 SLEEP = {"weightSync": {"sleep": True}, "inference": {"maxModelLen": 2**17}}
 ON_ONE_CARD = "--worker-cls=one_card.Worker --distributed-executor-backend=mp --disable-custom-all-reduce"
 TENSOR_PARALLEL = {"inference": {"gpus": 2, "extraArgs": [*ON_ONE_CARD.split(), "--enforce-eager"]}}
 DATA_PARALLEL = {"inference": {"gpus": 1, "dataParallel": 2, "extraArgs": ON_ONE_CARD.split()}}
+KEPT_CACHES = {"weightSync": {"keepCaches": True}, "training": {"maxStaleness": 1, "stragglers": "replace"}}
 CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
 ADAPTED_EXPERTS = {"training": {"lora": {"experts": True}, "learningRate": 3e-3}}
 
@@ -131,6 +143,7 @@ def start_on_gpu(start, tmp_path, monkeypatch):
         pytest.param(
             "qwen3", False, {"training": {"maxStaleness": 1, "gradientCheckpointing": True}}, id="stale"
         ),
+        pytest.param("llama", False, KEPT_CACHES, id="kept-caches"),
         pytest.param("qwen2", True, SEPARATE, id="nccl"),
         pytest.param("llama", True, DATA_PARALLEL, id="data-parallel"),
         pytest.param("llama", True, {"inference": {"scheduler": "stock"}}, id="stock-scheduler"),

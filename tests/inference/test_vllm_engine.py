@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 import json
 import os
+import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
@@ -11,7 +13,8 @@ import tiny_model
 import torch
 from harness import document, inputs, merged, served, spec, until
 
-from grpo.clients.replica import ALIVE, ReplicaControl
+from grpo.clients.messages import Version
+from grpo.clients.replica import ALIVE, GENERATE, LABEL, Generation, ReplicaControl
 from grpo.inference import vllm_engine
 from grpo.inference.gate import VllmGate
 from grpo.inference.server import Server
@@ -138,9 +141,9 @@ def test_our_scheduler_is_used_only_if_wanted_and_with_a_known_vllm(
 
 
 @pytest.fixture
-def gate(monkeypatch, tmp_path):
+def gate(monkeypatch, tmp_path, request):
     """Provide the address of a gate, and the app and the engine that stand in for vLLM behind it."""
-    (tmp_path / "spec.json").write_text(json.dumps(document()))
+    (tmp_path / "spec.json").write_text(json.dumps(document(**getattr(request, "param", {}))))
     for name, value in {
         "TOKEN": "t",
         "SPEC": tmp_path / "spec.json",
@@ -169,6 +172,39 @@ def test_the_gate_pauses_the_engine_itself_and_hears_every_copys_workers(gate):
     engine.engine_core.call_utility_all_async.side_effect = Exception("the worker's reason")
     with pytest.raises(Refused, match="the worker's reason"):
         ReplicaControl(url, "t", attempt=1).call_workers("any")
+
+
+@pytest.mark.parametrize("gate", [{"weightSync": {"keepCaches": True}}], indirect=True)
+def test_with_kept_caches_a_request_shares_them_only_with_its_version_and_counts_as_that_old(gate):
+    url, app, engine = gate
+    control, salts, labels, go_on = ReplicaControl(url, "t", attempt=1), [], [], threading.Event()
+
+    @app.post(GENERATE)
+    def generate(body: dict):
+        salts.append(body["cache_salt"])
+        go_on.wait()
+        choice = {"index": 0, "token_ids": body["token_ids"], "logprobs": {"content": [{"logprob": -1}]}}
+        return {"choices": [choice | {"finish_reason": "stop", "weight_versions": [{"version": labels[-1]}]}]}
+
+    @app.post(LABEL)
+    def label(body: dict):
+        labels.append(body["new_version"])
+
+    def ask():
+        return in_thread(lambda: control.generate(Generation([3], 1, 1, 1, 0), None))
+
+    app.post("/resume")(lambda: None)
+    control.resume(Version(1, 1))
+    before = ask()
+    until(lambda: salts, "the first request")
+    control.pause()
+    engine.engine_core.pause_generation_async.assert_awaited_once_with(mode="keep", clear_cache=False)
+    during = ask()
+    time.sleep(0.2)
+    control.resume(Version(1, 2))
+    go_on.set()
+    steps = [(own.oldest.step, own.newest.step) for each in (before, during) for own in each.result()]
+    assert salts == ["1.1", "1.2"] and steps == [(1, 2), (2, 2)]
 
 
 def test_workers_must_answer_unless_they_wait_for_a_group_that_the_trainer_still_wants(gate):

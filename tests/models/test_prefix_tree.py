@@ -1,5 +1,6 @@
 """Branches of conversations in one pack: each shared token occurs once, and nothing computed changes."""
 
+import contextlib
 import functools
 
 import plain
@@ -10,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
+from grpo.models import packing
+from grpo.models.forward import attention, flash
 from grpo.models.packing import Episode, micro_batches, pack
 
 TOKENS = st.lists(st.integers(3, 5), min_size=1, max_size=4)
@@ -48,6 +51,65 @@ def test_a_tree_gives_the_logprobs_and_the_gradient_of_its_sequences_alone(model
     expected, actual = plain.logprobs(own, episodes), policy.logprobs(pack(episodes, plain.CPU))
     torch.testing.assert_close(actual, expected, atol=5e-5, rtol=0)
     assert plain.relative_error(plain.gradient(policy.model, actual), plain.gradient(own, expected)) < 1e-3
+
+
+def scores_of(q, k, scale, mask):
+    scores = torch.einsum("qhd,khd->hqk", q, k.repeat_interleave(q.shape[1] // k.shape[1], 1)) * scale
+    if not mask:
+        return scores
+    sizes = zip(mask.query_starts.diff(), mask.key_starts.diff(), strict=True)
+    left = mask.longest if mask.left < 0 else mask.left
+    seen = (torch.ones(q, k).tril(k - q).triu(k - q - left) for q, k in sizes)
+    return scores + torch.block_diag(*seen).log()
+
+
+def kernel(q, k, v, scale, mask):
+    scores, v = scores_of(q, k, scale, mask), v.repeat_interleave(q.shape[1] // k.shape[1], 1)
+    return torch.einsum("hqk,khd->qhd", scores.softmax(2), v).contiguous(), scores.logsumexp(2)
+
+
+def backward_kernel(tensors, scale, mask):
+    """Like FlashAttention, this takes the output and the logsumexp as they are given."""
+    gradient, q, k, v, output, total = tensors
+    copies, weights = q.shape[1] // k.shape[1], (scores_of(q, k, scale, mask) - total[..., None]).exp()
+    by_weight = torch.einsum("qhd,khd->hqk", gradient, v.repeat_interleave(copies, 1))
+    by_score = weights * (by_weight - (gradient * output).sum(2).T[..., None]) * scale
+    by_key, by_value = (
+        torch.einsum("hqk,qhd->khd", *pair).unflatten(1, (-1, copies)).sum(2).contiguous()
+        for pair in ((by_score, q), (weights, gradient))
+    )
+    return [
+        torch.einsum("hqk,khd->qhd", by_score, k.repeat_interleave(copies, 1)).contiguous(),
+        by_key,
+        by_value,
+    ]
+
+
+@contextlib.contextmanager
+def as_on_a_gpu(long_prefix):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attention, "_has_kernel", lambda _: True)
+        patch.setattr(flash, "_kernel", kernel)
+        patch.setattr(flash, "_backward_kernel", backward_kernel)
+        patch.setattr(packing, "LONG_PREFIX", long_prefix)
+        yield
+
+
+@settings(max_examples=20)
+@given(branches(), st.integers(1, 3))
+def test_long_prefixes_are_attended_to_where_they_lie_with_the_same_result(episodes, long_prefix):
+    own, policy = models("qwen2")
+    with as_on_a_gpu(long_prefix):
+        actual = policy.logprobs(pack(episodes, plain.CPU))
+        gradient = plain.gradient(policy.model, actual)
+    torch.testing.assert_close(actual, expected := plain.logprobs(own, episodes), atol=5e-5, rtol=0)
+    assert plain.relative_error(gradient, plain.gradient(own, expected)) < 1e-3
+
+
+def test_the_keys_of_a_long_prompt_are_not_copied_for_its_samples():
+    batch = pack(plain.ragged_episodes([32_000], [100] * 16), plain.CPU)
+    assert len(batch.segments.near.index) == len(batch.input_ids) == 33_599
+    assert batch.segments.near.blocks.tolist()[4:] == [31_999, 33_599, 0, 31_999]
 
 
 @given(branches())

@@ -3741,6 +3741,11 @@ spec:
                     description: 'In `checkpoint` mode, this restarts the server from each version''s files, instead
                       of reloading them. Default: false.'
                     type: boolean
+                  keepCaches:
+                    description: 'If true, unfinished samples go on with the caches that older weights computed,
+                      instead of computing them again after each sync. A new request never uses those. It affects
+                      only vLLM. Default: false.'
+                    type: boolean
                 type: object
                 description: These settings control how new weights reach the samplers.
               checkpoint:
@@ -3911,6 +3916,10 @@ spec:
               rule: '!((has(self.images) && has(self.images.trainTower)) ? self.images.trainTower : false) || !((has(self.training)
                 && has(self.training.lora)) || ((has(self.weightSync) && has(self.weightSync.mode)) ? self.weightSync.mode
                 : ''auto'') in [''lora''])'
+            - fieldPath: .weightSync.keepCaches
+              message: must be false with images.trainTower
+              rule: '!((has(self.weightSync) && has(self.weightSync.keepCaches)) ? self.weightSync.keepCaches :
+                false) || !((has(self.images) && has(self.images.trainTower)) ? self.images.trainTower : false)'
             - fieldPath: .training.stragglers
               message: must be wait with weightSync.sleep
               rule: '!((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) ||
@@ -4456,6 +4465,13 @@ spec:
                 false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
                 || (((has(self.weightSync) && has(self.weightSync.restart)) ? self.weightSync.restart : false) ==
                 ((has(oldSelf.weightSync) && has(oldSelf.weightSync.restart)) ? oldSelf.weightSync.restart : false))'
+            - fieldPath: .weightSync.keepCaches
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.weightSync) && has(self.weightSync.keepCaches)) ? self.weightSync.keepCaches : false)
+                == ((has(oldSelf.weightSync) && has(oldSelf.weightSync.keepCaches)) ? oldSelf.weightSync.keepCaches
+                : false))'
             - fieldPath: .checkpoint.everySteps
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

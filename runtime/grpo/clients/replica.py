@@ -19,6 +19,7 @@ from grpo.plumbing.errors import FatalError
 from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
 
 GENERATE = "/inference/v1/generate"
+LABEL = "/update_weight_version"
 FILES = "/grpo/files"
 ALIVE = "/grpo/alive"
 RESTART = "/grpo/restart"
@@ -72,6 +73,8 @@ class Choice(BaseModel):
 class Choices(BaseModel):
     choices: list[Choice]
     prompt_token_ids: list[int] | None = None
+    cache_version: str | None = None
+    """With `weightSync.keepCaches`, this is the oldest version whose caches the request may have used."""
 
 
 def generate(
@@ -115,7 +118,7 @@ def generate(
                 logprobs=[each["logprob"] for each in choice.logprobs.content],
                 temperature=request.temperature,
                 finish_reason=choice.finish_reason,
-                oldest=adapter or Version.parse(choice.weight_versions[0].version),
+                oldest=adapter or Version.parse(answer.cache_version or choice.weight_versions[0].version),
                 newest=adapter or Version.parse(choice.weight_versions[-1].version),
                 **_routing(replica, request, choice),
             )
@@ -167,12 +170,12 @@ class ReplicaControl:
         self._connection.close()
 
     def pause(self) -> None:
-        """Pauses generation. Requests in flight wait, and nothing cached from the old weights is used again."""
+        """Pauses generation. Requests in flight wait, and no later one uses what the old weights cached."""
         self._post("/pause?mode=keep&clear_cache=true")
 
     def label(self, version: Version) -> None:
         """Sets the version that the replica reports for each token from now on."""
-        self._post("/update_weight_version", {"new_version": str(version)})
+        self._post(LABEL, {"new_version": str(version)})
 
     def resume(self, version: Version) -> None:
         self.label(version)

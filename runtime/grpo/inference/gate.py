@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from grpo.clients.replica import ALIVE, ATTEMPT_HEADER, FILES, GENERATE, RESTART
+from grpo.inference.kept_caches import KeptCaches
 from grpo.inference.server import ask_for_restart
 from grpo.inference.store import store_file
 from grpo.plumbing.serving import OPEN_PATHS, TokenGuard, refusal
@@ -58,8 +59,11 @@ class VllmGate(Gate):
 
     def __init__(self, app: ASGIApp) -> None:
         self._vllm = app
-        super().__init__(self._serve)
-        identify(read_settings().run.metadata.name, Role.INFERENCE)
+        settings = read_settings()
+        self._keeps_caches = settings.spec.weight_sync.keep_caches
+        super().__init__(KeptCaches(self._serve) if self._keeps_caches else self._serve)
+        identify(settings.run.metadata.name, Role.INFERENCE)
+        self._own_routes = {"/pause": self._pause, "/collective_rpc": _call_workers}
         self._asking: asyncio.Task[None] | None = None
         self._waiting_for_group = False
 
@@ -73,7 +77,7 @@ class VllmGate(Gate):
             if not self._waiting_for_group:
                 await _note_gpu_memory(scope["app"])
             return await Response()(scope, receive, send)
-        own = _OWN_ROUTES.get(scope["path"]) if scope.get("method") == "POST" else None
+        own = self._own_routes.get(scope["path"]) if scope.get("method") == "POST" else None
         # A pause starts a new sync, so the trainer has given up any group that the workers still wait for.
         self._waiting_for_group = path in _GROUP_ROUTES or (self._waiting_for_group and path != "/pause")
         try:
@@ -82,14 +86,13 @@ class VllmGate(Gate):
         finally:
             self._waiting_for_group &= path not in _GROUP_ROUTES
 
+    async def _pause(self, request: Request) -> Response:
+        """Pause generation without the 20 ms sleep of vLLM's own route.
 
-async def _pause(request: Request) -> Response:
-    """Pause generation without the 20 ms sleep of vLLM's own route.
-
-    That sleep lets a caller see earlier answers first, and the trainer has none to wait for.
-    """
-    await _engines(request.app).pause_generation_async(mode="keep", clear_cache=True)
-    return Response()
+        That sleep lets a caller see earlier answers first, and the trainer has none to wait for.
+        """
+        await _engines(request.app).pause_generation_async(mode="keep", clear_cache=not self._keeps_caches)
+        return Response()
 
 
 async def _call_workers(request: Request) -> Response:
@@ -102,8 +105,6 @@ async def _call_workers(request: Request) -> Response:
     except Exception as error:  # vLLM raises a plain `Exception` here.
         return refusal(500, str(error))
 
-
-_OWN_ROUTES = {"/pause": _pause, "/collective_rpc": _call_workers}
 
 _GROUP_ROUTES = ("/init_weight_transfer_engine", "/update_weights")
 """In these, healthy workers may be waiting for another replica. The trainer finds the one that is at fault."""

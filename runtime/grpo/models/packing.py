@@ -11,10 +11,23 @@ import torch
 from numpy.typing import ArrayLike
 
 from grpo.models.experts import Experts
-from grpo.models.prefix_tree import Episode, lay_out, rotary_positions
+from grpo.models.prefix_tree import Episode, lay_out, rotary_positions, without_long_prefixes
 
-__all__ = ["FILLER", "Episode", "Level", "Pack", "Segments", "micro_batches", "micro_batches_by_rank", "pack"]
+__all__ = [
+    "FILLER",
+    "LONG_PREFIX",
+    "Episode",
+    "Level",
+    "Pack",
+    "Segments",
+    "micro_batches",
+    "micro_batches_by_rank",
+    "pack",
+]
 
+
+LONG_PREFIX = 1024
+"""A prefix of fewer tokens is copied for each segment that follows it, which is faster than a kernel of its own."""
 
 FILLER = Episode([0], [0], None, 0, 0)
 """A rank that has run out of work trains on this episode, because all ranks must make the same number of passes."""
@@ -32,13 +45,23 @@ class Level:
 
 
 @dataclass(frozen=True)
+class Keys:
+    index: torch.Tensor
+    """The pack's positions that make up each segment's keys, one segment after another."""
+    starts: torch.Tensor
+    blocks: torch.Tensor
+    """Each four numbers are a range of queries and a range of keys that they all attend to as well. It stays on the
+    host, and begins with an empty block, so that compiled code need not tell a pack without any apart."""
+
+
+@dataclass(frozen=True)
 class Segments:
     """Says which tokens attend to which. A segment's queries are the last of its keys."""
 
-    key_index: torch.Tensor
-    """The pack's positions that make up each segment's keys, one segment after another."""
     query_starts: torch.Tensor
-    key_starts: torch.Tensor
+    all: Keys
+    near: Keys
+    """These leave out the long prefixes, whose copies would take memory for each sample."""
     longest: int
     previous: torch.Tensor
     """For each position, the one before it in its sequence, or -1."""
@@ -85,7 +108,7 @@ class Pack:
 
         A row is padded on the right, where a causal model needs no mask to ignore it.
         """
-        keys, starts, last = self.segments.key_index, self.segments.key_starts.long(), self.segments.last_of
+        keys, starts, last = self.segments.all.index, self.segments.all.starts.long(), self.segments.last_of
         columns = torch.arange(self.segments.longest, device=keys.device)
         places = torch.minimum(starts[last, None] + columns, starts[last + 1, None] - 1)
         return keys[places], self.sequences * len(columns) + self.position_ids[self.trained]
@@ -196,6 +219,14 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         # A copy from pinned memory is queued on the GPU, so the host can go on to the next pack.
         return host.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else host
 
+    def keys_of(own: list[np.ndarray], blocks: list[list[int]]) -> Keys:
+        index, starts = np.concatenate(own), np.cumsum([0, *map(len, own)])
+        return Keys(
+            tensor(index, np.int64),
+            tensor(starts, np.int32),
+            torch.tensor([0] * 4 + [*itertools.chain(*blocks)]),
+        )
+
     def by_token(values: Iterable[ArrayLike | None], dtype: type = np.float32) -> torch.Tensor:
         """Give each trained token a value. Each episode supplies either one value, or one for each such token."""
         pairs = zip(values, trained, strict=True)
@@ -228,9 +259,9 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         input_ids=tensor(in_pack_order(tokens), np.int64),
         position_ids=tensor(np.concatenate([np.arange(start, end) for _, start, end in segments]), np.int64),
         segments=Segments(
-            key_index=tensor(np.concatenate(keys), np.int64),
+            all=keys_of(keys, []),
+            near=keys_of(*without_long_prefixes(keys, list(map(len, previous)), LONG_PREFIX)),
             query_starts=tensor(np.cumsum([0, *map(len, previous)]), np.int32),
-            key_starts=tensor(np.cumsum([0, *map(len, keys)]), np.int32),
             longest=max(map(len, keys)),
             previous=tensor(np.concatenate(previous), np.int64),
             levels=[

@@ -243,7 +243,8 @@ class Policy:
         later = checks.COMPLETION // 2
         if self.packed:
             visible = torch.zeros_like(batch.input_ids, dtype=torch.bool)[None]
-            visible[0, batch.segments.key_index[batch.segments.key_starts[-2] : -later]] = True
+            keys = batch.segments.all
+            visible[0, keys.index[keys.starts[-2] : -later]] = True
         else:
             visible = torch.zeros_like(batch.as_rows()[0], dtype=torch.bool)
             visible[-1, :-later] = True

@@ -124,6 +124,26 @@ def lay_out(episodes: Sequence[Episode]) -> Tree:
     return Tree([segment for _, segment in found], [depth for depth, _ in found], paths)
 
 
+def without_long_prefixes(
+    keys: list[np.ndarray], lengths: list[int], least: int
+) -> tuple[list[np.ndarray], list[list[int]]]:
+    """Take from each segment's keys the earlier segments that have at least `least` tokens.
+
+    Returns the other keys, and the blocks that make up for the missing ones: a range of queries, then one of keys.
+    """
+    bounds = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
+    near, blocks = list(keys), list[list[int]]()
+    for first, end in (each for each in bounds if each[1] - each[0] >= least):
+        for number, (start, stop) in enumerate(bounds):
+            if start >= end and (at := near[number].searchsorted(first)) < near[number].searchsorted(end):
+                near[number] = np.delete(near[number], slice(at, at + end - first))
+                if blocks and blocks[-1][1:] == [start, first, end]:
+                    blocks[-1][1] = stop
+                else:
+                    blocks.append([start, stop, first, end])
+    return near, blocks
+
+
 def _longest_share(episodes: Sequence[Episode], index: int) -> tuple[int, int]:
     """Return how much of an episode's prefix an earlier one has, and which one that is."""
     own, best = episodes[index], (0, 0)

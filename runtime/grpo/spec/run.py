@@ -152,6 +152,9 @@ class WeightSync(Section):
     """In `shared` mode, this makes vLLM free its memory while the trainer works. It implies `maxStaleness: 0`."""
     restart: bool = False
     """In `checkpoint` mode, this restarts the server from each version's files, instead of reloading them."""
+    keep_caches: bool = False
+    """If true, unfinished samples go on with the caches that older weights computed, instead of computing them again
+    after each sync. A new request never uses those. It affects only vLLM."""
 
 
 class CheckSync(Section):
@@ -321,6 +324,13 @@ class RunSpec(ClusterFields):
     def _no_adapter_on_the_tower(self) -> Self:
         if self.images and self.images.train_tower and self.training.lora:
             raise ValueError("spec.images.trainTower: must be false with spec.training.lora")
+        return self
+
+    @model_validator(mode="after")
+    def _caches_can_be_kept(self) -> Self:
+        # vLLM also caches what the tower made of an image, and gives that to any request.
+        if self.weight_sync.keep_caches and self.images and self.images.train_tower:
+            raise ValueError("spec.weightSync.keepCaches: must be false with spec.images.trainTower")
         return self
 
     @model_validator(mode="after")

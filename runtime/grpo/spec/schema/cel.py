@@ -227,6 +227,11 @@ def _content_rules() -> Iterator[Rule]:
         "must be false with training.lora",
         "images.trainTower",
     )
+    yield _rule(
+        f"!{_value('weightSync.keepCaches')} || !{_value('images.trainTower', default=False)}",
+        "must be false with images.trainTower",
+        "weightSync.keepCaches",
+    )
     waits = f"{_value('training.stragglers')} == 'wait'"
     yield _rule(
         f"!{_value('weightSync.sleep')} || {waits}",
