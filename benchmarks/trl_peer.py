@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset
+from datasets import Dataset, Image
 from transformers import AutoConfig, TrainerCallback
 from transformers.integrations import moe
 from trl import GRPOConfig, GRPOTrainer
@@ -26,6 +26,7 @@ from benchmarks import trl_turns
 from grpo.env.rewards import builtin
 from grpo.models.sizing.memory import page_bytes
 from grpo.models.sizing.shape import Shape
+from grpo.models.vision.tower import tower_parameters
 from grpo.plumbing.settings import LOOPBACK, free_port
 from grpo.spec import RunSpec, load_run
 
@@ -103,15 +104,17 @@ def dataset_of(spec: RunSpec, base: Path) -> Dataset:
     rows = map(json.loads, (base / environment.dataset.path).read_text().splitlines())
     prompt_field = environment.dataset.prompt_field
     answer_field = environment.dataset.answer_field or "answer"
-    return Dataset.from_list(
+    dataset = Dataset.from_list(
         [
             {
                 "prompt": [*system, {"role": "user", "content": row[prompt_field]}],
                 "solution": row.get(answer_field),
+                **({"image": row["image"]} if "image" in row else {}),
             }
             for row in rows
         ]
     )
+    return dataset.cast_column("image", Image()) if "image" in dataset.features else dataset
 
 
 def rollout_of(spec: RunSpec, base: Path) -> Callable[..., dict[str, Any]] | None:
@@ -214,11 +217,13 @@ def main() -> None:
         callbacks=[writer],
         rollout_func=rollout_of(spec, base),
     )
+    for each in tower_parameters(trainer.model) if "image" in trainer.train_dataset.features else ():
+        each.requires_grad_(False)  # Our runs freeze the vision tower by default.
     if args.tuned:
         # cuDNN's attention is slow here because it builds a new plan for each new shape of input.
         torch.backends.cuda.enable_cudnn_sdp(False)
         run_experts_in_bf16()
-        for layer in trainer.model.model.layers:
+        for layer in trainer.model.get_decoder().layers:
             # Without fullgraph, a layer that fails to compile would silently run uncompiled, and slowly.
             # The kernels of linear attention are kept out of the graph by their makers.
             layer.compile(dynamic=True, fullgraph=not hasattr(layer, "linear_attn"))

@@ -10,6 +10,7 @@ import importlib.metadata
 import json
 import os
 import random
+import runpy
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
 
 from benchmarks.catalog import CASES, PEERS, WORKLOADS, Case
-from benchmarks.common import add_set_option, training_command
+from benchmarks.common import REPOSITORY, add_set_option, training_command
 from benchmarks.gpu_meter import describe_cpu, measure, query_gpu
 from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.sizing.companions import Companions
@@ -34,9 +35,22 @@ MODEL_FILES = ["*.json", "*.jinja", "*.safetensors"]
 LONG_PROMPTS = 1024
 
 
+def pictures_in(folder: Path, count: int) -> Path:
+    rows = runpy.run_path(str(REPOSITORY / "examples/shapes/shapes.py"))["rows"](seed=0, size=count)
+    with (file := folder / "prompts.jsonl").open("w") as lines:
+        for number, row in enumerate(rows):
+            row["image"].save(path := folder / f"{number}.png")
+            print(
+                json.dumps({"question": "Describe this picture in detail.", "image": str(path)}), file=lines
+            )
+    return file
+
+
 def prompts_for(args: argparse.Namespace) -> Path:
     """Return the file of prompts. A workload that asks for long ones gets questions that are joined at random."""
     annotations = getattr(load_run(WORKLOADS[args.workload]).metadata, "annotations", {})
+    if count := int(annotations.get("pictures", 0)):
+        return pictures_in(args.output, count)
     if not (tokens := int(annotations.get("promptTokens", 0))):
         return args.data
     tokenizer, generator = AutoTokenizer.from_pretrained(args.model), random.Random(0)

@@ -83,8 +83,9 @@ def _run(role: Role, rank: int, settings: Settings) -> str | None:
         threading.Thread(target=_pulse, args=(Path(pulse),), daemon=True).start()
     if role in (Role.ROLLOUT, Role.ENV):
         hide_torch()
-    if role == Role.TRAINER:
-        # Micro-batches differ in size, and would otherwise leave the GPU's memory full of holes.
+    if role == Role.TRAINER or (role == Role.SCORER and settings.spec.scorer.gpus <= 1):
+        # Micro-batches differ in size, and would otherwise leave the GPU's memory full of holes. A scorer with more
+        # GPUs would pass the setting on to its vLLM, whose workers could then not map each other's memory.
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if role == Role.ROLLOUT:
         return _main_of(role)(settings)

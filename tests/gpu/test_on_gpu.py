@@ -358,7 +358,7 @@ def test_a_run_learns_from_a_teacher(start_on_gpu, tmp_path):
 
 def test_a_teacher_in_vllm_gives_the_logprobs_of_transformers(tmp_path):
     folder = tiny_model.save(tmp_path, **SHAPE)
-    child, teacher = served.start(Pretrained(str(folder), None), 1, "bfloat16", 512, 0.05, "secret")
+    child, teacher = served.start(Pretrained(str(folder), None), 1, "bfloat16", 512, 0.25, "secret")
     own = group(lengths=[510, 9])
     own.samples[1].observed, own.samples[1].logprobs = [(2, 4)], None
     try:

@@ -40,7 +40,7 @@ def changed(before, after):
     }
 
 
-def test_a_run_learns_from_images_through_kills_and_its_outputs_show_them(start, tmp_path):
+def test_a_run_learns_from_images_through_kills_and_its_outputs_show_them(start, tmp_path, request):
     model = seeing_model.save(tmp_path / "model", "qwen2_5_vl")
     training = {"steps": 30, "promptsPerStep": 8, "learningRate": 2e-3}
     run = start(experiment(tmp_path, model, training=training, checkpoint={"everySteps": 4}))
@@ -68,6 +68,12 @@ def test_a_run_learns_from_images_through_kills_and_its_outputs_show_them(start,
     assert [json.loads(line)["reward"] for line in scored.stdout.splitlines()] == [
         row["reward"] for row in samples
     ]
+    browser = request.getfixturevalue("browser")  # Without Chromium, only the rest is skipped.
+    browser.get((tmp_path / "page.html").as_uri())
+    shown = browser.find_elements("css selector", "article img")
+    assert (
+        shown and all(each.get_property("naturalWidth") for each in shown) and not browser.get_log("browser")
+    )
 
 
 @pytest.mark.slow

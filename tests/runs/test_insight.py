@@ -1,7 +1,6 @@
 """Metrics, trackers, logs, `grpo compare` and `grpo report`, on real runs."""
 
 import json
-import os
 import re
 import shutil
 from types import SimpleNamespace
@@ -11,7 +10,6 @@ import urllib3
 import yaml
 from harness import REWARDS, ROOT, document, grpo, jsonl
 from prometheus_client.parser import text_string_to_metric_families
-from selenium import webdriver
 from selenium.webdriver.support.select import Select
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -123,21 +121,6 @@ def test_a_variant_with_faulty_outputs_fails_alone(compared, tmp_path, file, pat
     rows = run_all(comparison, runs, tmp_path, run_one, print)
     assert rows["files"]["status"] == "Complete"
     assert rows["idle"]["status"] == "Failed" and message in rows["idle"]["message"]
-
-
-@pytest.fixture
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    quiet += " --disable-component-update --disable-sync"
-    for flag in ("--headless", *quiet.split(), *(["--no-sandbox"] if os.geteuid() == 0 else [])):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 def test_the_report_works_in_a_browser_and_samples_stay_text(compared, browser, tmp_path):

@@ -61,7 +61,9 @@ def in_chunks(
     compute: Callable[..., Tensor], vocabulary: int, rows: tuple[Tensor, ...], *shared: Any
 ) -> Tensor:
     """Calls `compute` on a chunk of each of `rows` at a time, with the `shared` arguments after those."""
-    chunks = -(-len(rows[0]) * vocabulary // CHUNK_LOGITS[rows[0].device.type])
+    # A pass without a gradient may be uncompiled, and then holds several copies of a chunk in fp32.
+    size = CHUNK_LOGITS[rows[0].device.type] // (1 if torch.is_grad_enabled() else 4)
+    chunks = -(-len(rows[0]) * vocabulary // size)
     *earlier, last = zip(*(each.chunk(chunks) for each in rows), strict=True)
     # The backward pass begins with the last chunk, so only the other chunks' logits are computed again.
     values = [checkpoint(compute, *each, *shared, use_reentrant=False) for each in earlier]

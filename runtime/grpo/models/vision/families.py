@@ -146,4 +146,5 @@ def save_processor(source: Pretrained, folder: Path) -> None:
             own["size"] = size
             for older in ("min_pixels", "max_pixels"):  # These would win over the size.
                 own.pop(older, None)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(json.dumps(settings, indent=2))
