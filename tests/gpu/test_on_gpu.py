@@ -384,8 +384,12 @@ def test_a_teacher_in_vllm_gives_the_logprobs_of_transformers(tmp_path):
     ],
 )
 def test_vllm_and_the_trainer_agree_on_images(start, tmp_path, model_type, changes):
-    widths = {"linear_key_head_dim": 128, "linear_value_head_dim": 128} if model_type == "qwen3_5" else {}
-    model = seeing_model.save(tmp_path / "model", model_type, **widths)
+    # vLLM's usual kernels for these two take no narrower heads.
+    widths = {
+        "qwen3_5": {"linear_key_head_dim": 128, "linear_value_head_dim": 128},
+        "gemma3": {"head_dim": 64},
+    }
+    model = seeing_model.save(tmp_path / "model", model_type, **widths.get(model_type, {}))
     rows = jsonl({"prompt": "<image>?", "image": marks.data_url(encoded(noise(n)))} for n in range(8))
     resource = document(model, files={"train.jsonl": rows}, training={"gpus": 1, "learningRate": 3e-4})
     resource["spec"] = merged(resource["spec"], {"backoffLimit": 0, **changes})

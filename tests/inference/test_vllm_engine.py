@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
+import seeing_model
 import tiny_model
 import torch
 from harness import document, inputs, merged, served, spec, until
@@ -54,7 +55,13 @@ def command(monkeypatch, tmp_path):
         run = parse_run(document(**merged({"training": {"gpus": 1}, "inference": {"gpus": 1}}, changes)))
         with bind(LOOPBACK) as address:
             settings = Settings(run, plan(run.spec), tmp_path, "", "", LOOPBACK, tmp_path)
-            return vllm_engine.start(settings, Pretrained(str(model), None), inputs(), address, version)
+            return vllm_engine.start(
+                settings,
+                Pretrained(str(model), None, images=settings.spec.images),
+                inputs(),
+                address,
+                version,
+            )
 
     return command
 
@@ -244,6 +251,13 @@ def test_vllm_is_given_only_the_text_model_of_a_wrapper(command, tmp_path, mode,
     folder, *flags = command(tiny_model.save_wrapped(tmp_path / "wrapped"), weightSync={"mode": mode})
     assert json.loads(Path(folder, "config.json").read_text())["architectures"] == ["Ministral3ForCausalLM"]
     assert Path(folder, "model.safetensors").exists() == has_weights != ("--load-format=dummy" in flags)
+
+
+def test_with_images_vllm_is_given_the_processor_in_a_new_folder(command, tmp_path):
+    model = seeing_model.save(tmp_path / "seeing")
+    folder, *flags = command(model, images={"maxPixels": 4096})
+    assert json.loads(Path(folder, "preprocessor_config.json").read_text())["size"]["longest_edge"] == 4096
+    assert any(flag.startswith("--limit-mm-per-prompt=") for flag in flags)
 
 
 def test_a_mixture_of_experts_reports_its_routing_and_keeps_its_weights_layout(command, tmp_path):

@@ -1,10 +1,13 @@
 """Starts `grpo` in a fork of a process that has already done the imports, which are most of a tiny run's time."""
 
+import faulthandler
+import functools
 import multiprocessing
 import os
 import socket
 import sys
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import torch
 
@@ -61,21 +64,27 @@ def _main(arguments, variables, stdout, stderr):
 
     for number, file in ((1, stdout), (2, stderr)):
         os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT), number)
+    faulthandler.enable()
     os.environ.clear()
     os.environ.update(variables)
     sys.argv[:] = ["grpo", *arguments]
-    fork_server.ForkServer.__init__ = _fork_the_server
+    fork_server.ForkServer.__init__ = functools.partialmethod(_fork_the_server, _descriptors())
     main()
 
 
-def _fork_the_server(server, process_group):
+def _descriptors():
+    return {number for number in range(1024) if Path(f"/proc/self/fd/{number}").is_symlink()}
+
+
+def _fork_the_server(server, inherited, process_group):
     """The launcher's own fork server has nothing left to import either, if it is a fork too."""
     ours, theirs = (each.detach() for each in socket.socketpair())
     if not (pid := os.fork()):
         try:
             os.setpgid(0, process_group)
-            os.closerange(3, theirs)
-            os.closerange(theirs + 1, os.sysconf("SC_OPEN_MAX"))
+            # The launcher's pipes must close when it ends, and multiprocessing still writes to its own.
+            for number in _descriptors() - inherited - {theirs}:
+                os.close(number)
             sys.stdout.reconfigure(write_through=True, line_buffering=True)
             fork_server._serve(Connection(theirs))
         finally:

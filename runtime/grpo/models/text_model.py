@@ -46,6 +46,9 @@ def load_stored(
     for name in sorted(report["missing_keys"]):
         if stored.get_submodule(name.rpartition(".")[0]) in used:
             raise lacking(source, name)
+    if quantization(config):
+        # With this record of the loading, transformers 5.17 would quantize the weights again when they are saved.
+        vars(stored).pop("_weight_conversions", None)
     if quantization(config) and dtype in (torch.float32, "float32"):
         # transformers 5.17 leaves the tensors that were not quantized in the dtype of the files.
         for parameter in stored.parameters():

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,6 +63,9 @@ def _fewer_tiles(processor: Any, max_pixels: int) -> Size:
 
 @dataclass(frozen=True)
 class VisionFamily:
+    processor: str
+    """The module and the class of the image processor that uses Pillow, within `transformers.models`.
+    `AutoImageProcessor` is not asked, since in transformers 5.17 it wants PyTorch for some of these."""
     placeholder: str
     """The token that the chat template writes for an image."""
     expansion: Callable[[Any, Any, int, int], Expansion]
@@ -72,11 +76,23 @@ class VisionFamily:
     """Whether an image's tokens see each other. A pack cannot express that, so such a model takes the plain path."""
 
 
-_QWEN = VisionFamily("<|image_pad|>", _grid, _fewer_pixels)
+_QWEN = VisionFamily(
+    "qwen2_vl.image_processing_pil_qwen2_vl:Qwen2VLImageProcessorPil", "<|image_pad|>", _grid, _fewer_pixels
+)
 VISION_FAMILIES = {
     **dict.fromkeys(("qwen2_5_vl", "qwen3_vl", "qwen3_5", "qwen3_5_moe"), _QWEN),
-    "gemma3": VisionFamily("<start_of_image>", _square, bidirectional=True),
-    **dict.fromkeys(("idefics3", "smolvlm"), VisionFamily("<image>", _tiles, _fewer_tiles)),
+    "gemma3": VisionFamily(
+        "gemma3.image_processing_pil_gemma3:Gemma3ImageProcessorPil",
+        "<start_of_image>",
+        _square,
+        bidirectional=True,
+    ),
+    "idefics3": VisionFamily(
+        "idefics3.image_processing_pil_idefics3:Idefics3ImageProcessorPil", "<image>", _tiles, _fewer_tiles
+    ),
+    "smolvlm": VisionFamily(
+        "smolvlm.image_processing_pil_smolvlm:SmolVLMImageProcessorPil", "<image>", _tiles, _fewer_tiles
+    ),
 }
 """The keys are the `model_type` of the whole model's config."""
 
@@ -116,11 +132,10 @@ class Sight:
     def processor(self) -> Any:
         """It is the one that uses Pillow, which needs neither PyTorch nor torchvision."""
         from transformers.image_utils import SizeDict
-        from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
-        source = self._source
+        source, kind = self._source, pkgutil.resolve_name(f"transformers.models.{self.family.processor}")
         try:
-            found = AutoImageProcessor.from_pretrained(source.name, revision=source.revision, backend="pil")
+            found = kind.from_pretrained(source.name, revision=source.revision)
         except Exception as error:
             raise cannot_load(source, source.field, error) from None
         if self.max_pixels and self.family.bounded_size:
@@ -136,6 +151,7 @@ def save_processor(source: Pretrained, folder: Path) -> None:
     from transformers.utils import cached_file
 
     size = dict(Sight(source).processor.size) if source.images and source.images.max_pixels else None
+    folder.mkdir(parents=True, exist_ok=True)
     for name in PROCESSOR_FILES:
         options = {"revision": source.revision, "_raise_exceptions_for_missing_entries": False}
         if not (file := cached_file(source.name, name, **options)):
@@ -146,5 +162,4 @@ def save_processor(source: Pretrained, folder: Path) -> None:
             own["size"] = size
             for older in ("min_pixels", "max_pixels"):  # These would win over the size.
                 own.pop(older, None)
-        folder.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(json.dumps(settings, indent=2))
