@@ -19,9 +19,9 @@ quickstart: $(TRAINER)
 test: $(DEV)
 	$(BIN)/pytest -q --numprocesses=2 --dist=loadgroup -m "not slow"
 
-# The longer real runs.
+# The longer real runs. They often wait, so a third worker pays on two cores.
 test-slow: $(DEV)
-	$(BIN)/pytest -q --numprocesses=2 --dist=loadgroup -m slow
+	$(BIN)/pytest -q --numprocesses=3 --dist=loadgroup -m slow $$(grep -rl --include='test_*.py' mark.slow tests)
 
 # Over a hundred kills and freezes of real roles.
 chaos: $(DEV)

@@ -19,8 +19,11 @@ PRELOADED = (
     "grpo.api.exporting",
     "grpo.models.adapter",
     "torch.distributed.fsdp",
-    "transformers.models.llama.modeling_llama",
-    "transformers.models.qwen2.modeling_qwen2",
+    "grpo.trainer.learning.learner",
+    *(
+        f"transformers.models.{each}.modeling_{each}"
+        for each in ("lfm2", "llama", "qwen2", "qwen3_5_moe", "qwen3_vl")
+    ),
 )
 READ_AT_START = ("HF_", "PYTHON")
 """A variable that begins like this takes effect only in a new Python."""
