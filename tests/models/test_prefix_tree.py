@@ -5,6 +5,7 @@ import functools
 
 import plain
 import pytest
+import tiny_model
 import torch
 from benchmarks.tiny_configs import tiny_config
 from hypothesis import given, settings
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
 from grpo.models import packing
+from grpo.models.experts import Experts
 from grpo.models.forward import attention, flash
 from grpo.models.packing import Episode, micro_batches, pack
 
@@ -104,6 +106,28 @@ def test_long_prefixes_are_attended_to_where_they_lie_with_the_same_result(episo
         gradient = plain.gradient(policy.model, actual)
     torch.testing.assert_close(actual, expected := plain.logprobs(own, episodes), atol=5e-5, rtol=0)
     assert plain.relative_error(gradient, plain.gradient(own, expected)) < 1e-3
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_5_moe_text", "qwen3"])
+def test_what_the_warm_up_compiles_serves_packs_of_any_other_shape(model_type, monkeypatch):
+    """A trainer never compiles again, so a layer that needed that would silently be several times slower."""
+    shape = {"head_dim": 32}
+    if model_type != "qwen3":
+        shape |= {"layer_types": ["linear_attention", "full_attention"], "linear_num_value_heads": 16}
+        shape |= {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
+    with as_on_a_gpu(long_prefix=30):
+        policy = plain.policy(tiny_model.make_model(model_type, **shape))
+        if experts := Experts.of(policy.model.config):
+            policy.replay_routing(experts)
+        policy.compile()
+        policy.logprobs(pack([Episode([0] * 7, [0] * 25, None, 0, 0)] * 9, plain.CPU, experts))
+        later = plain.ragged_episodes([5, 50], [3, 20, 7])
+        later.append(Episode(later[-1].prompt_ids + later[-1].token_ids, [1, 2], None, 1, 1, group=0))
+        later[-2] = later[-2]._replace(group=0)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert len(policy.logprobs(pack(later, plain.CPU, experts))) == 62
+    torch.compiler.reset()
 
 
 def test_the_keys_of_a_long_prompt_are_not_copied_for_its_samples():

@@ -44,6 +44,13 @@ class Level:
     """For each segment, the one in the level before that leads to it."""
 
 
+class Levels:
+    """This is no list or dataclass, since older PyTorch would look into those, and compile for one pack's lengths."""
+
+    def __init__(self, levels: Iterable[Level]) -> None:
+        self.each = list(levels)
+
+
 @dataclass(frozen=True)
 class Keys:
     index: torch.Tensor
@@ -65,7 +72,7 @@ class Segments:
     longest: int
     previous: torch.Tensor
     """For each position, the one before it in its sequence, or -1."""
-    levels: list[Level]
+    levels: Levels
     last_of: torch.Tensor
     """For each episode, the segment in which it ends."""
 
@@ -264,10 +271,10 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
             query_starts=tensor(np.cumsum([0, *map(len, previous)]), np.int32),
             longest=max(map(len, keys)),
             previous=tensor(np.concatenate(previous), np.int64),
-            levels=[
+            levels=Levels(
                 Level(lengths, tensor(np.cumsum([0, *lengths]), np.int64), tensor(parents, np.int64))
                 for lengths, parents in _levels(previous, depths)
-            ],
+            ),
             last_of=tensor([last[index] for index in range(len(episodes))], np.int64),
         ),
         trained=by_token(trained, np.int64),

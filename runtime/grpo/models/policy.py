@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 import torch._functorch.config
+import torch.fx.experimental._config
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -105,6 +106,8 @@ class Policy:
         # With a budget just under 1, only elementwise results are recomputed instead of kept, which saves a third
         # of the memory.
         torch._functorch.config.activation_memory_budget = 0.99
+        # Otherwise, sizes that happen to be equal in the first pack would have to be equal in every later one.
+        torch.fx.experimental._config.use_duck_shape = False
         for layer in self._layers if self.packed else ():
             layer.forward = torch.compile(layer.forward, dynamic=True)
         self._chosen_logprobs = torch.compile(head.chosen_logprobs, dynamic=True)

@@ -65,8 +65,8 @@ def _recurrence(module: Any, inputs: tuple[Tensor, ...], segments: Segments) -> 
     states = inputs[0].new_zeros(
         1, module.num_v_heads, module.head_k_dim, module.head_v_dim, dtype=torch.float
     )
-    sizes, outputs = [sum(level.lengths) for level in segments.levels], []
-    for level, *own in zip(segments.levels, *(each.split(sizes, 1) for each in inputs), strict=True):
+    sizes, outputs = [sum(level.lengths) for level in segments.levels.each], []
+    for level, *own in zip(segments.levels.each, *(each.split(sizes, 1) for each in inputs), strict=True):
         output, states = rule(own, level, states.index_select(0, level.parents))
         outputs.append(output)
     return torch.cat(outputs, 1)
