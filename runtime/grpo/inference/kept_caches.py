@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from grpo.clients.replica import GENERATE, LABEL
+from grpo.plumbing.bodies import replaying
 
 
 class KeptCaches:
@@ -26,14 +27,13 @@ class KeptCaches:
             self._resumed.set()
         elif path == LABEL:
             body = await Request(scope, receive).body()
-            self._version, receive = json.loads(body)["new_version"], _giving(body, receive)
+            self._version, receive = json.loads(body)["new_version"], replaying(body, receive)
         elif path == GENERATE:
             body = await Request(scope, receive).body()
-            while (
-                not self._resumed.is_set()
-            ):  # A request that arrives during a sync belongs to the new version.
+            # A request that arrives during a sync belongs to the new version.
+            while not self._resumed.is_set():
                 await self._resumed.wait()
-            receive = _giving(_with_field(body, "cache_salt", self._version), receive)
+            receive = replaying(_with_field(body, "cache_salt", self._version), receive)
             send = _adding(send, "cache_version", self._version)
         await self._app(scope, receive, send)
 
@@ -41,15 +41,6 @@ class KeptCaches:
 def _with_field(body: bytes, name: str, value: str) -> bytes:
     """Add a field to a JSON object that has others, without the cost of parsing its many numbers."""
     return body.replace(b"{", json.dumps({name: value})[:-1].encode() + b",", 1)
-
-
-def _giving(body: bytes, receive: Receive) -> Receive:
-    unread = [{"type": "http.request", "body": body}]
-
-    async def again() -> Message:
-        return unread.pop() if unread else await receive()
-
-    return again
 
 
 def _adding(send: Send, name: str, value: str) -> Send:

@@ -27,7 +27,7 @@ __all__ = [
 
 
 LONG_PREFIX = 1024
-"""A prefix of fewer tokens is copied for each segment that follows it, which is faster than a kernel of its own."""
+"""A prefix of fewer tokens is copied for each segment that follows it, which spares it a kernel of its own."""
 
 FILLER = Episode([0], [0], None, 0, 0)
 """A rank that has run out of work trains on this episode, because all ranks must make the same number of passes."""

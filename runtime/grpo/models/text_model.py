@@ -49,10 +49,10 @@ def load_stored(
     if quantization(config):
         # With this record of the loading, transformers 5.17 would quantize the weights again when they are saved.
         vars(stored).pop("_weight_conversions", None)
-    if quantization(config) and dtype in (torch.float32, "float32"):
-        # transformers 5.17 leaves the tensors that were not quantized in the dtype of the files.
-        for parameter in stored.parameters():
-            parameter.data = parameter.data.float()
+        if dtype in (torch.float32, "float32"):
+            # It also leaves the tensors that were not quantized in the dtype of the files.
+            for parameter in stored.parameters():
+                parameter.data = parameter.data.float()
     return stored
 
 

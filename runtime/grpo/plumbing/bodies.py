@@ -26,7 +26,7 @@ class BodyLimit:
         body = bytearray()
         try:
             if await self._read(Headers(scope=scope), receive, body):
-                await self._app(scope, _replay(bytes(body), receive), send)
+                await self._app(scope, replaying(bytes(body), receive), send)
         except HTTPException as error:
             await refusal(error.status_code, error.detail)(scope, receive, send)
         finally:
@@ -61,7 +61,7 @@ class BodyLimit:
         return True
 
 
-def _replay(body: bytes, receive: Receive) -> Receive:
+def replaying(body: bytes, receive: Receive) -> Receive:
     pending: list[Message] = [{"type": "http.request", "body": body}]
 
     async def replay() -> Message:

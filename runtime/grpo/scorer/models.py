@@ -31,9 +31,13 @@ class LanguageModel:
         self, prompt_ids: list[int], completions: Sequence[Completion], pictures: dict[str, bytes]
     ) -> list[list[float]]:
         """Many threads may call this at once."""
-        return self._batcher([episode_of(prompt_ids, each, pictures=pictures) for each in completions])
+        return self._batcher(
+            [(episode_of(prompt_ids, each, pictures=pictures), each.written) for each in completions]
+        )
 
-    def _logprobs(self, episodes: list[Episode]) -> list[list[float]]:
+    def _logprobs(self, samples: list[tuple[Episode, int]]) -> list[list[float]]:
+        """Each episode comes with the number of tokens that the model wrote in it."""
+        episodes = [episode for episode, _ in samples]
         packs = (
             pack(members, self._device)
             for members in micro_batches(episodes, self._max_tokens, self._policy.packed)
@@ -41,10 +45,7 @@ class LanguageModel:
         values = (
             torch.cat([self._policy.frozen_logprobs(batch) for batch in packs]).clamp(min=MIN_LOGPROB).cpu()
         )
-        written = [
-            len(each.token_ids) - sum(end - start for start, end in each.observed) for each in episodes
-        ]
-        return [own.tolist() for own in values.split(written)]
+        return [own.tolist() for own in values.split([written for _, written in samples])]
 
 
 class Classifier:

@@ -71,7 +71,7 @@ def page_bytes(shape: Shape, dtype_bytes: int) -> int:
     vLLM pads a layer's state to whole blocks of keys and values, and makes the attention layers' blocks as large.
     """
     block = BLOCK_TOKENS * 2 * dtype_bytes * shape.keys
-    return -(-shape.state_bytes // block) * block
+    return -(-shape.recurrent_bytes // block) * block
 
 
 def state_bytes(shape: Shape, training: Training) -> int:

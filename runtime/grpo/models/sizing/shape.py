@@ -39,7 +39,7 @@ class Shape:
     idle_experts: int = 0
     """The width of all the experts of a layer that a token does not pass. The others make up `intermediate`."""
     layers_without_keys: int = 0
-    state_bytes: int = 0
+    recurrent_bytes: int = 0
     """The size of the state that a recurrent layer keeps for a sequence, in fp32."""
     frozen: int = 0
     """The number of parameters in a vision tower that is loaded but not trained."""
@@ -78,7 +78,7 @@ class Shape:
             layers_without_keys=sum(
                 kind in _WITHOUT_KEYS for kind in getattr(config, "layer_types", None) or ()
             ),
-            state_bytes=4 * _state_size(config),
+            recurrent_bytes=4 * _state_size(config),
         )
 
     @property
