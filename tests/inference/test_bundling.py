@@ -31,6 +31,7 @@ def with_held(bundler, token, rows, packed):
     names = ["other", "a", "ended", "another"]
     outputs = [SimpleNamespace(request_id=name, new_token_ids=[7]) for name in names]
     outputs[1].new_token_ids, outputs[2].new_token_ids = [token], []
+    outputs[1].routed_experts = np.array([[PROMPT + token]])
     message = SimpleNamespace(outputs=outputs)
     if packed:
         message.packed_logprobs = Rows(*(column[[0, 1, 0]] for column in rows[:3]), [0, 1, 2, 2])
@@ -49,10 +50,12 @@ def with_held(bundler, token, rows, packed):
 def sent(length, packed, max_tokens=None, max_model_len=999, prefilled_at=None, **given):
     """Return what reaches the front end for a request whose token n has the logprob -n and the rank n + 1."""
     unfinished = {"a": (request := Request(max_tokens or length, **given))}
-    bundler, outputs = Bundler(unfinished, max_model_len, "running"), []
+    routing = SimpleNamespace(take_output=lambda request, _: np.array([[request.num_tokens - 1]]))
+    bundler, outputs = Bundler(unfinished, max_model_len, "running", routing), []
     for token in range(length):
         rows = Rows(np.array([[7], [token]]), np.array([[7], [-token]], np.float32), np.array([7, token + 1]))
         sampled = SimpleNamespace(req_ids=["aborted", "a"], sampled_token_ids=[[7], [token]], logprobs=rows)
+        sampled.aux_output_connector_output = None
         vars(request).update(dict.fromkeys(COUNTERS, 1))
         left = bundler.hold_ordinary({"aborted": 1, "a": 9 if token in (0, prefilled_at) else 1}, sampled)
         assert "aborted" in left and {getattr(request, name) for name in COUNTERS} == {int("a" in left)}
@@ -81,7 +84,7 @@ def sent(length, packed, max_tokens=None, max_model_len=999, prefilled_at=None, 
     ],
 )
 @pytest.mark.parametrize("packed", [False, True], ids=["0.35", "0.36"])
-def test_every_token_arrives_in_order_with_its_logprob(length, options, sizes, packed):
+def test_every_token_arrives_in_order_with_its_logprob_and_its_experts(length, options, sizes, packed):
     outputs = sent(length, packed, **options)
     assert [len(each.new_token_ids) for each in outputs] == sizes
     assert [token for each in outputs for token in each.new_token_ids] == list(range(length))
@@ -89,3 +92,6 @@ def test_every_token_arrives_in_order_with_its_logprob(length, options, sizes, p
         np.concatenate([each.new_logprobs[column] for each in outputs]).ravel() for column in range(3)
     )
     assert tokens.tolist() == (-logprobs).tolist() == (ranks - 1).tolist() == list(range(length))
+    assert (
+        np.concatenate([each.routed_experts for each in outputs]).ravel() - PROMPT
+    ).tolist() == tokens.tolist()

@@ -14,7 +14,7 @@ from grpo.inference.scheduler_check import OF_CLASSES
 class AsyncScheduler:
     def __init__(self, without):
         state = {"requests": {}, "max_model_len": 9, "hash_block_size": 64, "num_lookahead_tokens": 0}
-        vars(self).update(state, kv_cache_manager=MagicMock())
+        vars(self).update(state, kv_cache_manager=MagicMock(), aux_output_connector=None)
         vars(self).pop(without, None)
 
     def update_from_output(self, step, sampled):

@@ -25,3 +25,15 @@ def test_every_token_has_a_slot_though_most_are_not_asked_about(cached, steps):
         assert (allocate_slots(request, tokens) == "spared") == (has_room and tokens == 1)
         request.status = "running"
         request.num_computed_tokens += tokens
+
+
+def test_a_hybrid_is_asked_about_a_few_more_tokens_after_its_prompt_and_each_new_block():
+    request, asked = SimpleNamespace(status="waiting", num_computed_tokens=0), []
+    allocate_slots = only_at_block_ends(
+        lambda request, _: asked.append(request.num_computed_tokens), BLOCK, "running", "spared", settling=2
+    )
+    for tokens in [5] + [1] * 30:
+        allocate_slots(request, tokens)
+        request.status = "running"
+        request.num_computed_tokens += tokens
+    assert asked == [0, 5, 6, 16, 17, 18, 32, 33, 34]

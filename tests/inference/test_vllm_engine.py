@@ -263,5 +263,5 @@ def test_with_images_vllm_is_given_the_processor_in_a_new_folder(command, tmp_pa
 def test_a_mixture_of_experts_reports_its_routing_and_keeps_its_weights_layout(command, tmp_path):
     model = tiny_model.save(tmp_path / "experts", "qwen3_moe", num_experts=4, num_experts_per_tok=2)
     replaying, plain = (" ".join(command(model, algorithm={"replayRouting": each})) for each in (True, False))
-    assert "--enable-return-routed-experts" in replaying and "--scheduler-cls" not in replaying
+    assert "--enable-return-routed-experts" in replaying and "--scheduler-cls" in replaying
     assert "routed-experts" not in plain and "--scheduler-cls" in plain and "--moe-backend=triton" in plain

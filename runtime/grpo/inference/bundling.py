@@ -23,6 +23,8 @@ class _Bundle(NamedTuple):
     """With this many tokens, the request is one short of its limit."""
     held: list[Held]
     """The positions that have not been sent yet."""
+    routing: list[np.ndarray]
+    """Their experts, if vLLM reports those."""
 
 
 def _inserted(rows: Any, places: list[int], held: list[Held]) -> Any:
@@ -38,8 +40,12 @@ def _inserted(rows: Any, places: list[int], held: list[Held]) -> Any:
 class Bundler:
     """Holds tokens back and adds them later, using vLLM's `Request`, `ModelRunnerOutput` and `EngineCoreOutput`."""
 
-    def __init__(self, unfinished: Mapping[str, Any], max_model_len: int, running: Any) -> None:
+    def __init__(
+        self, unfinished: Mapping[str, Any], max_model_len: int, running: Any, routing: Any = None
+    ) -> None:
+        """`routing` is vLLM's `AuxOutputSchedulerConnector`, if it reports the experts of each token."""
         self._unfinished, self._max_model_len, self._running = unfinished, max_model_len, running
+        self._routing = routing
         self._bundles: dict[str, _Bundle] = {}
 
     def hold_ordinary(self, scheduled: dict[str, int], sampled: Any) -> dict[str, int]:
@@ -70,6 +76,10 @@ class Bundler:
                 request.num_output_placeholders -= 1
                 request.num_output_placeholder_steps -= 1
                 bundle.held.append((tokens[0], logprob, rank))
+                if self._routing:
+                    bundle.routing.append(
+                        self._routing.take_output(request, sampled.aux_output_connector_output)
+                    )
                 del left[name]
         return left
 
@@ -101,6 +111,9 @@ class Bundler:
         held = bundle.held.copy()
         bundle.held.clear()
         output.new_token_ids = [*(token for token, _, _ in held), *output.new_token_ids]
+        if bundle.routing:
+            output.routed_experts = np.concatenate([*bundle.routing, output.routed_experts])
+            bundle.routing.clear()
         return held
 
     def forget_ended(self) -> None:
@@ -114,4 +127,4 @@ class Bundler:
         sees_each_token = given.stop or given.structured_outputs or given.repetition_detection
         if given.logprobs == 0 and not sees_each_token:
             limit = min(request.num_prompt_tokens + request.max_tokens, self._max_model_len)
-            self._bundles[name] = _Bundle({given.eos_token_id, *given.stop_token_ids_set}, limit - 1, [])
+            self._bundles[name] = _Bundle({given.eos_token_id, *given.stop_token_ids_set}, limit - 1, [], [])

@@ -8,7 +8,7 @@ from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
 from grpo.inference.bundling import Bundler
 from grpo.inference.scheduler_check import first_missing
-from grpo.inference.slots import only_at_block_ends
+from grpo.inference.slots import SETTLING_TOKENS, only_at_block_ends
 
 log = logging.getLogger(__name__)
 
@@ -23,17 +23,24 @@ class BundlingScheduler(AsyncScheduler):
         if missing := first_missing(self):
             log.warning("using vLLM's stock scheduler, since the bundling one needs %s", missing)
             return
-        from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+        from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, MambaManager
         from vllm.v1.request import RequestStatus
 
         # Threads switch more often, because a sync's calls pass through other threads that wait for this one.
         sys.setswitchinterval(0.001)
-        self._bundler = Bundler(self.requests, self.max_model_len, RequestStatus.RUNNING)
+        self._bundler = Bundler(
+            self.requests, self.max_model_len, RequestStatus.RUNNING, self.aux_output_connector
+        )
         cache = self.kv_cache_manager
         kinds = {(type(each), each.block_size) for each in cache.coordinator.single_type_managers}
-        if kinds == {(FullAttentionManager, self.hash_block_size)} and not self.num_lookahead_tokens:
+        attention, states = ((each, self.hash_block_size) for each in (FullAttentionManager, MambaManager))
+        if kinds <= {attention, states} and not self.num_lookahead_tokens:
             cache.allocate_slots = only_at_block_ends(
-                cache.allocate_slots, self.hash_block_size, RequestStatus.RUNNING, cache.empty_kv_cache_blocks
+                cache.allocate_slots,
+                self.hash_block_size,
+                RequestStatus.RUNNING,
+                cache.empty_kv_cache_blocks,
+                SETTLING_TOKENS if states in kinds else 0,
             )
 
     def update_from_output(self, step: Any, sampled: Any) -> Any:

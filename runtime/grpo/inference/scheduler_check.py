@@ -4,8 +4,9 @@ import operator
 import pkgutil
 from typing import Any
 
-OF_SCHEDULER = """requests max_model_len hash_block_size num_lookahead_tokens kv_cache_manager.allocate_slots
-    kv_cache_manager.empty_kv_cache_blocks kv_cache_manager.coordinator.single_type_managers"""
+OF_SCHEDULER = """requests max_model_len hash_block_size num_lookahead_tokens aux_output_connector
+    kv_cache_manager.allocate_slots kv_cache_manager.empty_kv_cache_blocks
+    kv_cache_manager.coordinator.single_type_managers"""
 
 OF_CLASSES = {
     "vllm.v1.request:Request": """status sampling_params max_tokens num_tokens num_prompt_tokens num_computed_tokens
@@ -16,9 +17,11 @@ OF_CLASSES = {
         stop_token_ids_set""",
     "vllm.v1.core.sched.output:SchedulerOutput": "num_scheduled_tokens",
     "vllm.v1.core.single_type_kv_cache_manager:FullAttentionManager": "block_size",
-    "vllm.v1.outputs:ModelRunnerOutput": "req_ids sampled_token_ids logprobs",
+    "vllm.v1.core.single_type_kv_cache_manager:MambaManager": "block_size",
+    "vllm.distributed.aux_output_connector.connector:AuxOutputSchedulerConnector": "take_output",
+    "vllm.v1.outputs:ModelRunnerOutput": "req_ids sampled_token_ids logprobs aux_output_connector_output",
     "vllm.v1.outputs:LogprobsLists": "logprob_token_ids logprobs sampled_token_ranks cu_num_generated_tokens",
-    "vllm.v1.engine:EngineCoreOutput": "request_id new_token_ids",
+    "vllm.v1.engine:EngineCoreOutput": "request_id new_token_ids routed_experts",
     "vllm.v1.engine:EngineCoreOutputs": "outputs",
 }
 

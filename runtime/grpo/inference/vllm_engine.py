@@ -156,8 +156,7 @@ def start(
     if Experts.of(config):
         chosen["--moe-backend"] = "triton"  # The others rearrange the experts' weights after loading them.
     if replayed(settings.spec, config):
-        # A token that the bundling scheduler held back would lose its experts.
-        chosen |= {"--enable-return-routed-experts": True, "--scheduler-cls": None}
+        chosen["--enable-return-routed-experts"] = True
     beside_trainer = settings.plan.shares_gpu or Variable.CROWDED in os.environ
     if settings.spec.inference.gpu_memory_utilization is None:
         if beside_trainer:
