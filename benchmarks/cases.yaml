@@ -22,6 +22,10 @@ kept-caches:
 warm:
   overrides: [checkpoint.everySteps=6]
 
+# The trainer's routers choose their own experts, as TRL's do.
+no-replay:
+  overrides: [algorithm.replayRouting=false]
+
 # vLLM frees its memory while the trainer updates the weights.
 sleep:
   overrides: [weightSync.sleep=true]
@@ -29,6 +33,10 @@ sleep:
 # Only a LoRA adapter is trained and sent to vLLM.
 lora:
   overrides: [weightSync.mode=lora]
+
+# Only a LoRA adapter is trained, and each sync merges it into vLLM's weights.
+lora-merged:
+  overrides: ["training.lora={}"]
 
 # The weights reach vLLM through files.
 checkpoint:

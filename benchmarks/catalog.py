@@ -1,11 +1,12 @@
 """This module loads the workloads, our own cases and the peers' settings from the YAML files beside it."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import yaml
 
-from benchmarks.common import BENCHMARKS_FOLDER, GRPO_RUN, TRL_RUN
+from benchmarks.common import BENCHMARKS_FOLDER, GRPO_RUN
 
 
 @dataclass(frozen=True)
@@ -13,13 +14,15 @@ class Case:
     """A case is one way to train a workload. It is a row of cases.yaml or peers.yaml, which explain the fields."""
 
     is_peer: bool
+    peer: str = "trl"
     options: Sequence[str] = ()
     overrides: Sequence[str] = ()
     must_reach_token_limit: bool = False
 
     @property
     def program(self) -> list[str]:
-        return [*(TRL_RUN if self.is_peer else GRPO_RUN), *self.options]
+        start = (sys.executable, "-m", f"benchmarks.{self.peer}_peer") if self.is_peer else GRPO_RUN
+        return [*start, *self.options]
 
 
 def load_cases(file_name: str, is_peer: bool) -> dict[str, Case]:

@@ -1,4 +1,5 @@
-# Each row is one way in which `versus-trl` trains a workload with TRL. A row's `options` go to trl_peer.py.
+# Each row is one way in which `versus-trl` trains a workload with a peer. A row's `options` go to trl_peer.py,
+# or to the module of the `peer` that it names.
 
 # TRL samples with vLLM in its own process, and trains in bf16 with micro-batches of 16 samples.
 trl: {}
@@ -16,7 +17,11 @@ trl-tuned-32:
 trl-tuned-no-correction:
   options: [--tuned, --correction=none]
 
-# Liger's kernels replace the compiled layers, and the loss never holds all the logits. It needs `liger-kernel`.
+# A hybrid's cache has blocks of several hundred tokens, so short prompts gain nothing from vLLM's prefix cache.
+trl-hybrid:
+  options: [--tuned, --correction=none, --no-prefix-cache]
+
+# Liger's kernels replace the compiled layers. It needs `liger-kernel`.
 trl-liger:
   options: [--liger, --correction=none]
 
@@ -27,3 +32,8 @@ trl-long-2:
   options: [--tuned, --correction=none, --micro-batch=2, --cache-fraction=0.5]
 trl-long-liger:
   options: [--liger, --correction=none, --micro-batch=4, --cache-fraction=0.5]
+
+# Unsloth trains a LoRA adapter like that of our cases `lora` and `lora-merged`. It needs `unsloth`.
+unsloth:
+  peer: unsloth
+  options: [--correction=none, --micro-batch=32]

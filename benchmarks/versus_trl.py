@@ -115,7 +115,7 @@ def check_token_limit(case: Case, result: dict[str, Any]) -> dict[str, Any]:
 def run_case(name: str, prompts: Path, args: argparse.Namespace) -> dict[str, Any]:
     case, workload, folder = CASES[name], WORKLOADS[args.workload], args.output / name
     folder.mkdir(parents=True)
-    caches = (args.caches or args.output / "caches") / ("trl" if case.is_peer else "grpo")
+    caches = (args.caches or args.output / "caches") / (case.peer if case.is_peer else "grpo")
     variables = os.environ | {each: str(caches / each.lower()) for each in CACHE_VARIABLES}
     overrides = overrides_of(case, prompts, args)
     spec = load_run(workload, overrides).spec
@@ -171,7 +171,9 @@ def run(args: argparse.Namespace) -> None:
     report = {
         "gpu": query_gpu("name", "driver_version"),
         "cpu": describe_cpu(),
-        "versions": {name: installed.get(name) for name in ("torch", "transformers", "vllm", "trl")},
+        "versions": {
+            name: installed.get(name) for name in ("torch", "transformers", "vllm", "trl", "unsloth")
+        },
         "settings": vars(args),
         "sha256": input_hashes(WORKLOADS[args.workload], args.model, args.data),
         "cases": results,
@@ -183,8 +185,9 @@ def run(args: argparse.Namespace) -> None:
         speeds = {
             name: each["tokens_per_second"]["median"] for name, each in results.items() if "steps" in each
         }
-        if best := max(speeds.get(name, 0) for name in PEERS):
-            report["times_fastest_trl"] = {name: speed / best for name, speed in speeds.items()}
+        for peer in {PEERS[name].peer for name in speeds.keys() & PEERS.keys()}:
+            best = max(speeds.get(name, 0) for name, each in PEERS.items() if each.peer == peer)
+            report[f"times_fastest_{peer}"] = {name: speed / best for name, speed in speeds.items()}
         (args.output / "report.json").write_text(json.dumps(report, indent=2, default=str))
         print(f"{case}: {results[case].get('error') or f'{speeds[case]:,.0f} tokens/s'}", flush=True)
     sys.exit(any("error" in each for each in results.values()))
