@@ -19,6 +19,7 @@ from grpo.clients.replica import ALIVE, GENERATE, LABEL, Generation, ReplicaCont
 from grpo.inference import vllm_engine
 from grpo.inference.gate import VllmGate
 from grpo.inference.server import Server
+from grpo.inference.vllm_process import VllmProcess
 from grpo.local.machine import gpu_variables
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing import telemetry
@@ -41,10 +42,27 @@ def test_the_cause_of_a_failure_is_not_vllms_last_line():
     assert server.cause() == "ValueError: No available memory"
 
 
+@pytest.mark.parametrize("imported", ["", "raise ImportError('no kernels')"])
+def test_vllm_is_imported_before_it_gets_its_arguments(tmp_path, monkeypatch, imported):
+    (cli := tmp_path / "vllm/entrypoints/cli").mkdir(parents=True)
+    (cli / "serve.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w').close()\n{imported}")
+    (cli / "main.py").write_text("import sys\nraise ValueError(sys.argv[1:])")
+    for package in (cli, *cli.parents[:2]):
+        (package / "__init__.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    server = VllmProcess(SimpleNamespace(plan=plan(spec(training={"gpus": 1}))))
+    until((tmp_path / "imported").exists, "the import")
+    if imported:
+        server.wait()
+    server.serve(["a model", "--flag=é"]).wait()
+    assert server.cause() == (
+        "ImportError: no kernels" if imported else "ValueError: ['serve', 'a model', '--flag=é']"
+    )
+
+
 @pytest.fixture
 def command(monkeypatch, tmp_path):
     """Provide a function that returns the arguments after `vllm serve`."""
-    monkeypatch.setattr(vllm_engine, "Server", lambda command, _: command[command.index("serve") + 1 :])
     monkeypatch.setattr(vllm_engine, "version_of", lambda _: "0.36.0")
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80 * 2**30)
@@ -55,7 +73,7 @@ def command(monkeypatch, tmp_path):
         run = parse_run(document(**merged({"training": {"gpus": 1}, "inference": {"gpus": 1}}, changes)))
         with bind(LOOPBACK) as address:
             settings = Settings(run, plan(run.spec), tmp_path, "", "", LOOPBACK, tmp_path)
-            return vllm_engine.start(
+            return vllm_engine.arguments(
                 settings,
                 Pretrained(str(model), None, images=settings.spec.images),
                 inputs(),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from concurrent.futures import Future
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from grpo.api.answers import Result
 from grpo.local import machine
 from grpo.local.process import forking
 from grpo.outputs.folder import METRICS, Outputs
+from grpo.plumbing.waiting import in_thread
 from grpo.spec import GRPORun, SpecError
 
 if TYPE_CHECKING:
@@ -34,8 +36,10 @@ def train(resource: GRPORun, base: Path, output: Path, gpus: str | None) -> Resu
 
 
 def launch(resource: GRPORun, base: Path, output: Path, gpus: str | None) -> Outputs:
-    devices, outputs = machine.choose_gpus(gpus), Outputs(output.absolute())
-    with forking() if resource.spec.training.gpus == 0 or not devices else contextlib.nullcontext() as forks:
+    # Counting the GPUs takes an import of PyTorch, so it goes on while the data is checked.
+    devices, outputs = in_thread(lambda: machine.choose_gpus(gpus)), Outputs(output.absolute())
+    may_use_gpu = machine.has_nvidia_driver() if gpus is None else devices.result()
+    with contextlib.nullcontext() if may_use_gpu and resource.spec.training.gpus != 0 else forking() as forks:
         _check_and_run(resource, base.absolute(), outputs, devices, forks)
     return outputs
 
@@ -48,7 +52,7 @@ def lock_output(output: Path, name: str) -> IO[str]:
 
 
 def _check_and_run(
-    resource: GRPORun, base: Path, outputs: Outputs, devices: list[str], forks: "ForkServer | None"
+    resource: GRPORun, base: Path, outputs: Outputs, counted: Future[list[str]], forks: "ForkServer | None"
 ) -> None:
     # These imports come after the fork server's start, so that both go on at once.
     from grpo.api import display
@@ -64,7 +68,8 @@ def _check_and_run(
         if spec.evaluate_only:
             inputs.hashes |= stamp_of(spec, base, inputs.revisions)
         outputs.check_resumable(spec, inputs)
-    layout, total = machine.fit(spec, devices), spec.training.steps
+    layout, total = machine.fit(spec, devices := counted.result()), spec.training.steps
+    forks = None if layout.trainer_gpus else forks
     with lock_output(outputs.folder, "run"):
         doing = "Training"
         if spec.check_sync:

@@ -10,8 +10,8 @@ from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import Inputs
 from grpo.clients.replica import ALIVE, ReplicaControl
 from grpo.clients.rollout import RolloutClient
-from grpo.inference import vllm_engine
 from grpo.inference.server import Server, restart_file
+from grpo.inference.vllm_process import VllmProcess
 from grpo.models.pretrained import Pretrained, locate_policy
 from grpo.plumbing.child_server import comes_up
 from grpo.plumbing.connection import Connection
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> None:
     if settings.plan.engine == "vllm":
-        return _run_server("vLLM", vllm_engine.start, settings, rollout, heartbeat)
+        return _run_server("vLLM", _vllm_starter(settings), settings, rollout, heartbeat)
     with uncollected():
         from grpo.inference import transformers_engine
 
@@ -44,6 +44,15 @@ def main(settings: Settings, rollout: RolloutClient, heartbeat: Heartbeat) -> No
     serve_in_background(transformers_engine.create_app(engine), listener)
     _announce(settings.url(listener.getsockname()[1]), heartbeat)
     engine.run()
+
+
+def _vllm_starter(settings: Settings) -> Start:
+    """The first process begins at once, and any later one when vLLM is restarted."""
+    waiting = [VllmProcess(settings)]
+    with uncollected():
+        from grpo.inference.vllm_engine import arguments
+
+    return lambda *given: (waiting.pop() if waiting else VllmProcess(settings)).serve(arguments(*given))
 
 
 def _run_server(

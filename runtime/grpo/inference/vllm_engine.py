@@ -1,25 +1,22 @@
-"""Starts stock `vllm serve`, extended only through the classes that its flags name."""
+"""Chooses the arguments of stock `vllm serve`, which is extended only through the classes that they name."""
 
 import json
 import logging
 import os
 import shutil
 import socket
-import sys
 from importlib.metadata import version as version_of
 
 import torch  # This is imported early, while the role is still waiting for the run's inputs.
 
 from grpo.clients.messages import MAX_IMAGES, Inputs
 from grpo.clients.weight_files import folder_of
-from grpo.inference.server import Server
 from grpo.models.experts import Experts, replayed
 from grpo.models.families import served_from_own_folder, slides_in_every_layer
 from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.sizing.memory import BLOCK_TOKENS, TRANSFER_BYTES, cache_bytes, sequences_in_flight
 from grpo.models.sizing.shape import Shape
-from grpo.plumbing.serving import KEEP_ALIVE_SECONDS
-from grpo.plumbing.settings import LOOPBACK, Settings
+from grpo.plumbing.settings import Settings
 from grpo.spec.plan import Variable
 from grpo.spec.run import POLICY, Inference
 from grpo.spec.vllm_flags import spelling_in
@@ -135,10 +132,10 @@ def own_folder(settings: Settings, model: Pretrained, version: str | None) -> tu
     return Pretrained(str(folder), None), any(folder.glob("*.safetensors"))
 
 
-def start(
+def arguments(
     settings: Settings, model: Pretrained, inputs: Inputs, address: socket.socket, version: str | None
-) -> Server:
-    """Start vLLM. If `version` is given, it starts from the weight files that were stored for that version."""
+) -> list[str]:
+    """Return what follows `vllm serve`. With a `version`, vLLM starts from the weight files stored for that one."""
     host, port = address.getsockname()[:2]
     chosen: dict[str, object] = {"--host": host, "--port": port, **SPEED_FLAGS}
     config = read_config(model, POLICY)
@@ -163,18 +160,7 @@ def start(
             chosen |= memory_flags_beside_trainer(settings, Shape.of(config.get_text_config()), inputs)
         elif not settings.plan.sync.sends_adapter:
             chosen |= memory_flags_alone()
-    arguments = [
+    ours = [
         name if value is True else f"{name}={value}" for name, value in chosen.items() if value is not None
     ]
-    variables = {
-        "VLLM_SERVER_DEV_MODE": "1",  # This enables the weight-sync routes, which `Gate` guards.
-        "VLLM_ALLOW_RUNTIME_LORA_UPDATING": str(int(settings.plan.sync.sends_adapter)),
-        "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": str(KEEP_ALIVE_SECONDS),
-        "VLLM_HOST_IP": LOOPBACK,  # A replica's processes are all on one machine.
-        "VLLM_NO_USAGE_STATS": "1",
-    }
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model.name, *arguments]
-    # Without forking, vLLM's three processes would each import it again, one after another. vLLM still spawns where
-    # a fork is unsafe.
-    defaults = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
-    return Server([*command, *settings.spec.inference.extra_args], {**defaults, **os.environ, **variables})
+    return [model.name, *ours, *settings.spec.inference.extra_args]

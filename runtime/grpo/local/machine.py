@@ -5,6 +5,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.plan import Plan, Role, Variable, plan
@@ -13,6 +14,11 @@ from grpo.spec.plan import Plan, Role, Variable, plan
 def _torch_version() -> str | None:
     """This process does not import it."""
     return next((found.version for found in importlib.metadata.distributions(name="torch")), None)
+
+
+def has_nvidia_driver() -> bool:
+    """This is a quick hint of what `visible_gpus` will find."""
+    return Path("/dev/nvidiactl").exists()
 
 
 def visible_gpus() -> list[str]:

@@ -19,9 +19,14 @@ END_SECONDS = 30
 class ChildServer(subprocess.Popen[str]):
     """A server process whose output is relayed and searched for errors, since vLLM's last line names no cause."""
 
-    def __init__(self, command: list[str], variables: dict[str, str]) -> None:
+    def __init__(self, command: list[str], variables: dict[str, str], stdin: int | None = None) -> None:
         super().__init__(
-            command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+            command,
+            env=variables,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
         )
         self._errors: deque[str] = deque(maxlen=20)
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
