@@ -22,6 +22,10 @@ kept-caches:
 warm:
   overrides: [checkpoint.everySteps=6]
 
+# Micro-batches have twice the default size, which spares the host half of its work.
+large-packs:
+  overrides: [training.microBatchTokens=16384]
+
 # The trainer's routers choose their own experts, as TRL's do.
 no-replay:
   overrides: [algorithm.replayRouting=false]

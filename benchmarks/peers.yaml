@@ -20,6 +20,8 @@ trl-tuned-no-correction:
 # A hybrid's cache has blocks of several hundred tokens, so short prompts gain nothing from vLLM's prefix cache.
 trl-hybrid:
   options: [--tuned, --correction=none, --no-prefix-cache]
+trl-hybrid-32:
+  options: [--tuned, --correction=none, --no-prefix-cache, --micro-batch=32]
 
 # Liger's kernels replace the compiled layers. It needs `liger-kernel`.
 trl-liger:

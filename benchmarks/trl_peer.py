@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import snapshot_download
 from transformers import AutoConfig
 from transformers.integrations import moe
 from trl import GRPOConfig, GRPOTrainer
@@ -14,10 +15,13 @@ from trl.generation import vllm_generation
 
 from benchmarks import trl_turns
 from benchmarks.peer import MetricsWriter, dataset_of, option_parser, reward_of, settings_of, take_a_free_port
+from grpo.models.pretrained import Pretrained
 from grpo.models.sizing.memory import page_bytes
 from grpo.models.sizing.shape import Shape
+from grpo.models.vision.families import Sight, save_processor
 from grpo.models.vision.tower import tower_parameters
 from grpo.spec import RunSpec, load_run
+from grpo.spec.training import Images
 
 TUNED = {"generation_kwargs": {"detokenize": False}, "pad_to_multiple_of": 8}
 
@@ -51,10 +55,54 @@ def set_vllm_cache_size(sequences: int, context: int, model: str) -> None:
     vllm_generation.LLM = functools.partial(vllm_generation.LLM, kv_cache_memory_bytes=size)
 
 
+def with_bounded_images(spec: RunSpec, folder: Path) -> str:
+    """Return a model's folder whose processor keeps to `maxPixels`. TRL and its vLLM both read that."""
+    if not (spec.images and spec.images.max_pixels):
+        return spec.model.name
+    name = spec.model.name
+    original = Path(name if Path(name).is_dir() else snapshot_download(name, ignore_patterns="onnx/*"))
+    save_processor(Pretrained(str(original), None, images=spec.images), folder)
+    for file in original.iterdir():
+        if not (folder / file.name).exists():
+            (folder / file.name).symlink_to(file)
+    return str(folder)
+
+
+def expand_images_once(trainer: GRPOTrainer, spec: RunSpec) -> None:
+    """TRL gives vLLM prompts that have their image's tokens already. For SmolVLM, vLLM would add them again, and the
+    model would then write much shorter answers."""
+    llm, tokenizer = trainer.vllm_generation.llm, trainer.processing_class.tokenizer
+    generate, sight = llm.generate, Sight(Pretrained(spec.model.name, None, images=spec.images or Images()))
+
+    @functools.cache
+    def tokens(text: str) -> list[int]:
+        return tokenizer.encode(text, add_special_tokens=False)
+
+    def collapsed(row: dict[str, Any]) -> dict[str, Any]:
+        ids, own = (
+            row["prompt_token_ids"],
+            tokens(sight.expansion(*row["multi_modal_data"]["image"].size).tokens),
+        )
+        start = ids.index(own[0])
+        assert ids[start : start + len(own)] == own
+        return row | {
+            "prompt_token_ids": [*ids[:start], *tokens(sight.placeholder), *ids[start + len(own) :]]
+        }
+
+    llm.generate = lambda rows, **options: generate(list(map(collapsed, rows)), **options)
+
+
 def run_experts_in_bf16() -> None:
     """Autocast does not cover grouped products, so experts with fp32 weights would run in a slow loop in fp32."""
     product = moe._grouped_mm
     moe._grouped_mm = lambda rows, weight, offs: product(rows, weight.bfloat16(), offs)
+
+
+def parts_to_compile(layer: Any) -> list[torch.nn.Module]:
+    """PyTorch had not traced a whole layer of linear attention after three minutes, so its kernels are left out."""
+    if not hasattr(layer, "linear_attn"):
+        return [layer]
+    return [layer.input_layernorm, layer.linear_attn.norm, layer.post_attention_layernorm, layer.mlp]
 
 
 def main() -> None:
@@ -85,23 +133,25 @@ def main() -> None:
     )
     writer = MetricsWriter(args.output / "metrics.jsonl", reward_of(spec, base, args.output))
     trainer = GRPOTrainer(
-        spec.model.name,
+        with_bounded_images(spec, args.output / "model"),
         writer.reward,
         config,
         train_dataset=dataset_of(spec, base),
         callbacks=[writer],
         rollout_func=rollout_of(spec, base),
     )
-    for each in tower_parameters(trainer.model) if "image" in trainer.train_dataset.features else ():
-        each.requires_grad_(False)  # Our runs freeze the vision tower by default.
+    if "image" in trainer.train_dataset.features:
+        expand_images_once(trainer, spec)
+        for each in tower_parameters(trainer.model):
+            each.requires_grad_(False)  # Our runs freeze the vision tower by default.
     if args.tuned:
         # cuDNN's attention is slow here because it builds a new plan for each new shape of input.
         torch.backends.cuda.enable_cudnn_sdp(False)
         run_experts_in_bf16()
         for layer in trainer.model.get_decoder().layers:
-            # Without fullgraph, a layer that fails to compile would silently run uncompiled, and slowly.
-            # The kernels of linear attention are kept out of the graph by their makers.
-            layer.compile(dynamic=True, fullgraph=not hasattr(layer, "linear_attn"))
+            for part in parts_to_compile(layer):
+                # Without fullgraph, a part that fails to compile would silently run uncompiled, and slowly.
+                part.compile(dynamic=True, fullgraph=True)
     trainer.train()
 
 

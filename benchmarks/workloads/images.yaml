@@ -8,7 +8,8 @@ spec:
   - name: images
     dataset: {path: prompts.jsonl, promptField: question}
     rewards: [{function: "../../examples/compare/coin.py:coin_toss"}]
+  images: {maxPixels: 262144}   # as in the example, one tile of 512 by 512
   sampling: {groupSize: 8, maxTokens: 256}
   training: {promptsPerStep: 16, learningRate: 1e-8, maxStaleness: 0, gpus: 1}
-  inference: {maxModelLen: 1536}
+  inference: {maxModelLen: 512}
   backoffLimit: 0

@@ -384,10 +384,11 @@ def test_a_teacher_in_vllm_gives_the_logprobs_of_transformers(tmp_path):
     ],
 )
 def test_vllm_and_the_trainer_agree_on_images(start, tmp_path, model_type, changes):
-    # vLLM's usual kernels for these two take no narrower heads.
+    # The usual kernels of vLLM take no narrower heads, and `SLEEP` needs a long context.
     widths = {
         "qwen3_5": {"linear_key_head_dim": 128, "linear_value_head_dim": 128},
         "gemma3": {"head_dim": 64},
+        "idefics3": {"max_position_embeddings": 2**17},
     }
     model = seeing_model.save(tmp_path / "model", model_type, **widths.get(model_type, {}))
     rows = jsonl({"prompt": "<image>?", "image": marks.data_url(encoded(noise(n)))} for n in range(8))

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from grpo.inference import routing_rows
 from grpo.models.vllm_names import blocks_of, checkpoint_views
 from grpo.plumbing.telemetry import gpu_memory
 from grpo.sync import checkpoint, lora, proof, shared
@@ -12,6 +13,14 @@ from grpo.sync import checkpoint, lora, proof, shared
 
 class WorkerExtension:
     get_model: Callable[[], torch.nn.Module]
+
+    def init_worker_extension(self: Any) -> None:
+        """vLLM calls this as a worker starts. Our scheduler is named only for a release whose insides are known."""
+        config = self.vllm_config
+        if config.aux_output_config.enabled and str(config.scheduler_config.scheduler_cls).startswith(
+            "grpo."
+        ):
+            routing_rows.install()
 
     def grpo_fingerprints(self: Any, wholes: dict[str, proof.Shape]) -> proof.Fingerprints:
         """`wholes` has the shapes of the trainer's tensors if the replica splits them, and is empty otherwise."""

@@ -31,6 +31,9 @@ WRAPPERS = {
 }
 """The beginnings of names in vLLM's models that see images, with what transformers has in their place."""
 
+GEMMA_TOWER = ("model.vision_tower.", "model.vision_tower.vision_model.")
+"""vLLM's loader maps the other names in `WRAPPERS` itself, but takes Gemma's tower only as its files have it."""
+
 Blocks = tuple[int, list[int]]
 """A dimension of a tensor, and the sizes of the blocks along it that tensor parallelism splits each by itself."""
 
@@ -70,7 +73,9 @@ def _parts(model: Any) -> Iterator[tuple[str, Tensor, Blocks]]:
         elif own.endswith("w13_weight"):
             yield name, tensor.data, (1, [tensor.shape[1] // 2] * 2)
         elif name.endswith("linear_attn.conv1d.weight"):
-            layer = model.get_submodule(owner.rpartition(".")[0])
+            layer = model.get_submodule(
+                owner.partition(".conv1d")[0]
+            )  # An adapter wraps the convolution too.
             yield (
                 name,
                 tensor.data,
@@ -95,7 +100,7 @@ def as_vllm_loads(tensors: Mapping[str, Tensor], config: Any) -> dict[str, Tenso
     """Return the trainer's tensors as vLLM's own loader takes them, which for some families is as their files are."""
     family, found = family_of(config), {}
     if not family.expert_parts:
-        return dict(tensors)
+        return {name.replace(*GEMMA_TOWER): tensor for name, tensor in tensors.items()}
     for name, tensor in tensors.items():
         for theirs, ours in family.renamed.items():
             name = name.replace(ours, theirs)
