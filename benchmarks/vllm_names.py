@@ -44,17 +44,21 @@ def run(args: argparse.Namespace) -> None:
         torch.multiprocessing.spawn(_rank, (args.ranks, args.types, Path(folder)), args.ranks)
 
 
-def _rank(rank: int, ranks: int, types: list[str], folder: Path) -> None:
+def join_ranks(rank: int, ranks: int, folder: Path) -> None:
     from vllm.config import VllmConfig, set_current_vllm_config
     from vllm.distributed import init_distributed_environment, initialize_model_parallel
 
+    with set_current_vllm_config(VllmConfig()):
+        init_distributed_environment(ranks, rank, f"file://{folder}/store", rank, "gloo")
+        initialize_model_parallel(ranks, backend="gloo")
+
+
+def _rank(rank: int, ranks: int, types: list[str], folder: Path) -> None:
     warnings.simplefilter("ignore")
     logging.disable()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
-    with set_current_vllm_config(VllmConfig()):
-        init_distributed_environment(ranks, rank, f"file://{folder}/store", rank, "gloo")
-        initialize_model_parallel(ranks, backend="gloo")
+    join_ranks(rank, ranks, folder)
     found = defaultdict(list)
     for model_type in types:
         verdict, detail = _verdict(model_type, folder / f"{model_type}-{rank}", rank, ranks)
@@ -66,8 +70,6 @@ def _rank(rank: int, ranks: int, types: list[str], folder: Path) -> None:
 
 
 def _verdict(model_type: str, folder: Path, rank: int, ranks: int) -> tuple[str, str]:
-    from vllm.config import set_current_vllm_config
-
     failure = None
     try:
         # transformers would save on the first rank alone.
@@ -77,13 +79,19 @@ def _verdict(model_type: str, folder: Path, rank: int, ranks: int) -> tuple[str,
             for each in own.parameters():  # A trainer has them all in one dtype.
                 each.data = each.data.bfloat16()
             own.save_pretrained(folder := folder / "text")
-        config, served = _served(folder, ranks)
+        config, served = in_vllm(folder, ranks)
     except Exception as error:
         failure = repr(error)
     failures: list[Any] = [None] * ranks
     dist.all_gather_object(failures, failure)
     if failure := next(filter(None, failures), None):
         return "not built", failure
+    return compared(own, config, served, rank, ranks)
+
+
+def compared(own: Any, config: Any, served: Any, rank: int = 0, ranks: int = 1) -> tuple[str, str]:
+    from vllm.config import set_current_vllm_config
+
     tensors = {name: each.data for name, each in own.named_parameters()}
     tensors |= {name: each for name, each in own.named_buffers() if name.endswith(SYNCED_BUFFERS)}
     mismatch = functools.partial(_mismatch, served, tensors, aliases_of(own), rank, ranks)
@@ -109,7 +117,7 @@ def _verdict(model_type: str, folder: Path, rank: int, ranks: int) -> tuple[str,
     return "synced", ""
 
 
-def _served(folder: Path, ranks: int) -> tuple[Any, Any]:
+def in_vllm(folder: Path, ranks: int = 1, **more: Any) -> tuple[Any, Any]:
     from vllm import EngineArgs
     from vllm.config import set_current_vllm_config
     from vllm.model_executor.model_loader import get_model_loader
@@ -119,7 +127,9 @@ def _served(folder: Path, ranks: int) -> tuple[Any, Any]:
     arguments = {"dtype": "bfloat16", "enforce_eager": True, "max_model_len": 64, "skip_tokenizer_init": True}
     # vLLM would import itself anew in another process for each type.
     with mock.patch("vllm.model_executor.models.registry._run_in_subprocess", lambda inspect: inspect()):
-        config = EngineArgs(str(folder), tensor_parallel_size=ranks, **arguments).create_engine_config()
+        config = EngineArgs(
+            str(folder), tensor_parallel_size=ranks, **arguments | more
+        ).create_engine_config()
     config.load_config.use_tqdm_on_load = False
     with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16):
         model = initialize_model(config)

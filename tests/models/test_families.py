@@ -118,3 +118,14 @@ def test_mixtrals_experts_are_sent_one_by_one_under_the_names_of_its_files():
 def test_what_cannot_be_synced_to_vllm_is_refused_from_its_config(model_type, changes, field):
     reason = why_unsyncable(harness.spec(training={"gpus": 1}, **changes), AutoConfig.for_model(model_type))
     assert (reason and reason.partition(":")[0]) == field
+
+
+def test_a_hybrids_convolution_is_found_inside_vllms_layer_for_adapters():
+    model = like_vllms("qwen3_5_text", {"0.linear_attn.conv1d.base_layer.weight": ((8, 1, 4), [8])})
+    vars(model.get_submodule("0.linear_attn")).update(key_dim=2, value_dim=4, tp_size=1)
+    assert blocks_of(model) == {"0.linear_attn.conv1d.weight": (0, [2, 2, 4])}
+
+
+def test_gemmas_tower_is_sent_under_the_names_of_its_published_files():
+    sent = as_vllm_loads({"model.vision_tower.post_layernorm.bias": 1}, SimpleNamespace(model_type="gemma3"))
+    assert sent == {"model.vision_tower.vision_model.post_layernorm.bias": 1}

@@ -10,6 +10,7 @@ import pytest
 import seeing_model
 import torch
 import transformers
+from safetensors.torch import load_file
 from seeing_model import FAMILIES, encoded, noise
 
 from grpo.algorithms.episodes import episode_of
@@ -27,8 +28,9 @@ from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.models.tokenizer import load_tokenizer
+from grpo.models.trained.wrapper import Wrapper
 from grpo.models.vision.families import VISION_FAMILIES, Sight
-from grpo.models.vision.tower import Tower
+from grpo.models.vision.tower import AHEAD, Tower
 from grpo.models.vllm_names import _in_transformers
 from grpo.spec.training import Images
 
@@ -73,6 +75,28 @@ def own_logprobs(model, processor, episode):
         inputs = {name: each for name, each in inputs.items() if name in taken}
     logits = model(input_ids=ids, use_cache=False, **inputs).logits[0, len(episode.prompt_ids) - 1 : -1]
     return logits.log_softmax(-1).gather(1, ids[0, len(episode.prompt_ids) :, None])[:, 0]
+
+
+def test_expected_images_are_processed_ahead_and_once_and_keep_their_own_pixels(source_of, monkeypatch):
+    source, contents, processed = source_of("idefics3"), [encoded(noise(n)) for n in range(3 * AHEAD)], []
+    model = text_model.load(source, torch.float32)
+    tower, unexpecting = Tower(model, source), Tower(model, source)
+    process = tower._process
+    monkeypatch.setattr(tower, "_process", lambda content: processed.append(content) or process(content))
+    tower.expect(contents * 2)
+    tower.pixels(contents[0])
+    harness.until(lambda: len(processed) == AHEAD, "the images ahead")
+    for each in contents:
+        torch.testing.assert_close(tower.pixels(each), unexpecting.pixels(each), rtol=0, atol=0)
+    assert sorted(processed) == sorted(contents)
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_a_saved_model_has_the_originals_tensor_names(source_of, tmp_path, model_type):
+    model = text_model.load(source := source_of(model_type), torch.float32)
+    Wrapper(source, torch.float32).save(tmp_path, model, dict(model.named_parameters()))
+    saved, original = (load_file(f"{each}/model.safetensors") for each in (tmp_path, source.name))
+    assert saved.keys() == original.keys()
 
 
 def test_every_family_has_a_tiny_model():

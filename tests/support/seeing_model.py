@@ -9,6 +9,7 @@ import numpy as np
 import tiny_model
 import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 TOWER = {"hidden_size": 16, "intermediate_size": 32}
@@ -146,6 +147,10 @@ def save(folder, model_type="qwen2_5_vl", seed=0, **changes):
         if each.dim() > 1 and not any(part in name for part in ("language_model", "text_model", "lm_head")):
             torch.nn.init.normal_(each, std=0.2)
     model.save_pretrained(folder)
+    if model_type == "gemma3":  # The published files have these names, and vLLM loads no others.
+        stored = load_file(file := folder / "model.safetensors")
+        renamed = {name.replace("_tower.", "_tower.vision_model."): each for name, each in stored.items()}
+        save_file(renamed, file, {"format": "pt"})
     tokenizer.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(HALVES | processor))
     lengths = {"gemma3": "image_seq_length", "idefics3": "image_seq_len", "smolvlm": "image_seq_len"}

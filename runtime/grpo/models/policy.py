@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import torch
@@ -16,7 +16,7 @@ from grpo.models.families import PACKED_TYPES
 from grpo.models.forward import attention, checks, head, linear_attention
 from grpo.models.forward.routing import Routers
 from grpo.models.loading import Loader
-from grpo.models.packing import Pack, pack
+from grpo.models.packing import Episode, Pack, pack
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.models.vision import check as vision_check
@@ -93,6 +93,11 @@ class Policy:
     def replay_routing(self, experts: Experts) -> None:
         """From now on, send a pack's tokens through the experts that it names."""
         self._routers = Routers(self.model, experts)
+
+    def expect(self, episodes: Iterable[Episode]) -> None:
+        """Say which episodes the next packs have, so that their images are made ready in the background."""
+        if self._tower:
+            self._tower.expect(image.content for each in episodes for image in each.images)
 
     def routing_differences(self, batch: Pack) -> tuple[Tensor, Tensor]:
         """After `logprobs`, tell for each trained token and router whether it was replayed, and against its choice."""

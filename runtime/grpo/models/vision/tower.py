@@ -6,7 +6,7 @@ sampled for a part of an image. The start-up check compares the two.
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,12 @@ from torch.utils.checkpoint import checkpoint
 from grpo.images.pictures import opened
 from grpo.models.pretrained import Pretrained
 from grpo.models.vision.families import Sight
+from grpo.plumbing.waiting import in_thread
 
 KEPT_IMAGES = 32
 """A frozen tower's results are kept for this many images, since a group may lie in several micro-batches."""
+AHEAD = 6
+"""So many images are turned into pixels at once, in threads."""
 
 
 class Seen(NamedTuple):
@@ -44,9 +47,21 @@ class Tower:
         self.recomputes = False
         """Whether a trained tower runs again in the backward pass, instead of keeping its activations."""
         self._frozen = functools.lru_cache(KEPT_IMAGES)(torch.no_grad()(self._encode))
+        self._expected: list[bytes] = []
+        self._processing = functools.lru_cache(2 * AHEAD)(
+            lambda content: in_thread(lambda: self._process(content))
+        )
+
+    def expect(self, contents: Iterable[bytes]) -> None:
+        """Say which images come next, so that several are processed at once. A GPU would otherwise wait for each."""
+        self._expected = list(dict.fromkeys(contents))
 
     def pixels(self, content: bytes) -> dict[str, Tensor]:
-        processed = self.sight.processor(images=[opened(content)], return_tensors="pt")
+        own = self._processing(content)
+        if content in self._expected:
+            for each in self._expected[self._expected.index(content) :][:AHEAD]:
+                self._processing(each)
+        processed = own.result()
         taken = inspect.signature(self._model.base_model.get_image_features).parameters
         return {name: each.to(self._model.device) for name, each in processed.items() if name in taken}
 
@@ -88,6 +103,9 @@ class Tower:
             if self.sight.family.bidirectional:  # The whole model makes the mask for that.
                 decoder, inputs["token_type_ids"] = model.base_model, slots.long()
         return decoder(inputs_embeds=embeddings, **inputs)
+
+    def _process(self, content: bytes) -> Any:
+        return self.sight.processor(images=[opened(content)], return_tensors="pt")
 
     def _features(self, content: bytes) -> Tensor:
         if not self._trained:

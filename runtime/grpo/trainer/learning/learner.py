@@ -200,6 +200,7 @@ class Learner:
         return pack(episodes, self.ranks.device, self.experts)
 
     def _packs(self, micro_batches: list[list[Episode]]) -> Iterable[Pack]:
+        self.policy.expect(itertools.chain(*micro_batches))
         for members in micro_batches:
             batch = self._pack(members)
             if self._reference:
