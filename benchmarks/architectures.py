@@ -30,7 +30,7 @@ from grpo.clients.replica import Generation
 from grpo.inference.sampler import can_use_cache, sample
 from grpo.models import policy, text_model
 from grpo.models.families import is_wrapped
-from grpo.models.packing import Episode, pack
+from grpo.models.forward.packing import Episode, pack
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.models.tokenizer import trainable_config

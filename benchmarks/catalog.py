@@ -21,7 +21,7 @@ class Case:
 
     @property
     def program(self) -> list[str]:
-        start = (sys.executable, "-m", f"benchmarks.{self.peer}_peer") if self.is_peer else GRPO_RUN
+        start = (sys.executable, "-m", f"benchmarks.peers.{self.peer}_peer") if self.is_peer else GRPO_RUN
         return [*start, *self.options]
 
 

@@ -16,7 +16,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 GRPO = (sys.executable, "-m", "grpo")
 GRPO_RUN = (*GRPO, "run")
-TRL_RUN = (sys.executable, "-m", "benchmarks.trl_peer")
+TRL_RUN = (sys.executable, "-m", "benchmarks.peers.trl_peer")
 
 
 def run_document(name: str, spec: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from benchmarks.catalog import WORKLOADS
 from benchmarks.common import GRPO, print_result, write_run_file
 from grpo.clients import messages as m
 from grpo.clients.rollout import RolloutClient
-from grpo.plumbing.connection import Connection
+from grpo.plumbing.http.connection import Connection
 from grpo.plumbing.settings import LOOPBACK, listen
 from grpo.spec import load_run
 from grpo.spec.plan import Role, Variable

@@ -28,7 +28,7 @@ from grpo.clients.messages import Peer, Roster, Version
 from grpo.clients.replica import ReplicaControl
 from grpo.inference.replica import comes_up
 from grpo.inference.server import Server
-from grpo.plumbing.connection import Connection
+from grpo.plumbing.http.connection import Connection
 from grpo.plumbing.settings import LOOPBACK, Settings, free_port
 from grpo.spec import load_run
 from grpo.spec.plan import plan

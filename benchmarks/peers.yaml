@@ -1,4 +1,4 @@
-# Each row is one way in which `versus-trl` trains a workload with a peer. A row's `options` go to trl_peer.py,
+# Each row is one way in which `versus-trl` trains a workload with a peer. A row's `options` go to peers/trl_peer.py,
 # or to the module of the `peer` that it names.
 
 # TRL samples with vLLM in its own process, and trains in bf16 with micro-batches of 16 samples.

@@ -27,7 +27,7 @@ from grpo.clients.replica_pool import ReplicaPool
 from grpo.env.groups import GroupBuilder
 from grpo.env.playing import in_parallel
 from grpo.env.workload import Workload
-from grpo.plumbing.serving import serve
+from grpo.plumbing.http.serving import serve
 from grpo.plumbing.settings import LOOPBACK, listen
 from grpo.spec import parse_run
 

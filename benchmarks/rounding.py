@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.common import print_result
 from grpo.clients.replica import Generation
 from grpo.inference.sampler import sample
-from grpo.models.packing import Episode, pack
+from grpo.models.forward.packing import Episode, pack
 from grpo.models.policy import Policy
 from grpo.models.ranks import Ranks
 

@@ -26,8 +26,8 @@ from benchmarks.common import print_result
 from grpo.models import text_model
 from grpo.models.families import SYNCED_BUFFERS
 from grpo.models.pretrained import Pretrained
-from grpo.models.tensor_names import aliases_of
-from grpo.models.vllm_names import as_vllm_loads, as_vllm_stores, blocks_of, checkpoint_views
+from grpo.models.tensors.names import aliases_of
+from grpo.models.tensors.vllm_names import as_vllm_loads, as_vllm_stores, blocks_of, checkpoint_views
 from grpo.sync import proof
 
 

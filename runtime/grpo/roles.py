@@ -19,10 +19,10 @@ from grpo.data import cache
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError, RunError, describe
 from grpo.plumbing.exits import leave
+from grpo.plumbing.http.serving import new_app, serve_in_background
 from grpo.plumbing.imports import hide_torch, uncollected
 from grpo.plumbing.logs import JsonLines
 from grpo.plumbing.progress import follow_traffic
-from grpo.plumbing.serving import new_app, serve_in_background
 from grpo.plumbing.settings import Settings, own_rank, read_settings, variable
 from grpo.plumbing.telemetry import identify, idleness
 from grpo.plumbing.waiting import Deadline, Stopped

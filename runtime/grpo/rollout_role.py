@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from grpo.clients.archives import PREFIX as ARCHIVES
 from grpo.clients.atropos import PREFIX, key_of
 from grpo.clients.rollout import IMAGES
-from grpo.plumbing.bodies import BodyLimit
-from grpo.plumbing.serving import refusal, serve
+from grpo.plumbing.http.bodies import BodyLimit
+from grpo.plumbing.http.serving import refusal, serve
 from grpo.plumbing.settings import Settings
 from grpo.rollout import archives, images, server
 from grpo.rollout.coordinator import Coordinator

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from grpo.algorithms.episodes import mini_batches
 from grpo.models import value_model
-from grpo.models.packing import pack
+from grpo.models.forward.packing import pack
 
 SOURCE = Path(sys.prefix, "verl/verl")
 """`make test` unpacks verl there. Importing it would need Ray, so only its plain functions are loaded."""

@@ -5,7 +5,7 @@ import torch
 from grpo.algorithms.advantages import ESTIMATORS
 from grpo.algorithms.episodes import mini_batches
 from grpo.algorithms.losses import LOSSES, clip_range, loss_terms
-from grpo.models.packing import Episode, pack
+from grpo.models.forward.packing import Episode, pack
 from grpo.spec.algorithm import Algorithm
 
 

@@ -13,7 +13,7 @@ from grpo.clients import messages as m
 from grpo.clients.atropos import key_of
 from grpo.clients.replica_pool import ReplicaPool
 from grpo.clients.rollout import RolloutClient
-from grpo.plumbing.serving import new_app
+from grpo.plumbing.http.serving import new_app
 from grpo.rollout.coordinator import Coordinator
 from grpo.rollout.ledger import Ledger
 from grpo.spec.plan import Role

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 import tiny_model
-from benchmarks import trl_turns
 from benchmarks.catalog import CASES, WORKLOADS
 from benchmarks.gpu_meter import measure
+from benchmarks.peers import trl_turns
 from benchmarks.versus_trl import check_token_limit, input_hashes, prompts_for
 
 from grpo.agent import Step

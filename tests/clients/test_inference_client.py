@@ -5,7 +5,7 @@ import json
 import pytest
 
 from grpo.clients.replica import Generation, ReplicaControl, generate
-from grpo.plumbing.connection import Connection, Unreachable
+from grpo.plumbing.http.connection import Connection, Unreachable
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from harness import served
 from grpo.clients import replica_pool
 from grpo.clients.replica import GENERATE, Generation
 from grpo.clients.replica_pool import ReplicaPool
-from grpo.plumbing.connection import Unreachable
+from grpo.plumbing.http.connection import Unreachable
 
 TURN = Generation(prompt_ids=[1], size=1, max_tokens=1, temperature=1.0, seed=0)
 A, B = "http://a", "http://b"

@@ -11,7 +11,7 @@ import tiny_model
 
 from grpo.algorithms.episodes import mini_batches
 from grpo.env.groups import PersistentFault
-from grpo.plumbing.connection import Unreachable
+from grpo.plumbing.http.connection import Unreachable
 from grpo.spec import SpecError
 
 ASK = """

@@ -13,7 +13,7 @@ from grpo.algorithms.episodes import episode_of
 from grpo.clients.scorer import ScorerClient
 from grpo.clients.teacher import TeacherServer
 from grpo.models.pretrained import Pretrained
-from grpo.plumbing.connection import Refused
+from grpo.plumbing.http.connection import Refused
 from grpo.scorer.models import LanguageModel
 from grpo.scorer.server import create_app
 from grpo.spec import SpecError

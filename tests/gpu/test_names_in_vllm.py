@@ -12,8 +12,8 @@ from grpo.models import text_model
 from grpo.models.adapter import Adapter
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
-from grpo.models.tensor_names import PEFT_PREFIX, peft_targets
-from grpo.models.vllm_names import adapter_views, checkpoint_views
+from grpo.models.tensors.names import PEFT_PREFIX, peft_targets
+from grpo.models.tensors.vllm_names import adapter_views, checkpoint_views
 from grpo.spec.training import Images, Lora
 from grpo.trainer.learning.weights import ExportedWeights
 

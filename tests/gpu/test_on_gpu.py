@@ -21,7 +21,7 @@ from seeing_model import encoded, noise
 
 from grpo.algorithms.episodes import episode_of
 from grpo.images import marks
-from grpo.models.packing import LONG_PREFIX, Episode, pack
+from grpo.models.forward.packing import LONG_PREFIX, Episode, pack
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing.settings import LOOPBACK, free_port
 from grpo.scorer import served

@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from grpo.inference.routing_rows import all_at_once
+from grpo.inference.vllm.routing_rows import all_at_once
 
 worker = pytest.importorskip("vllm.distributed.aux_output_connector.worker")
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from grpo.inference.bundling import Bundler
+from grpo.inference.vllm.bundling import Bundler
 
 Rows = namedtuple(
     "Rows", "logprob_token_ids logprobs sampled_token_ranks cu_num_generated_tokens", defaults=[None]

@@ -8,7 +8,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from grpo.inference.scheduler_check import OF_CLASSES
+from grpo.inference.vllm.scheduler_check import OF_CLASSES
 
 
 class AsyncScheduler:
@@ -34,7 +34,7 @@ def test_whatever_vllm_lacks_is_named_and_the_stock_scheduler_takes_over(monkeyp
         monkeypatch.setitem(sys.modules, name, ModuleType(name))
         vars(sys.modules[name]).update(contents)
     monkeypatch.setattr(sys, "setswitchinterval", lambda _: None)
-    scheduler = importlib.import_module("grpo.inference.scheduler").BundlingScheduler(without)
+    scheduler = importlib.import_module("grpo.inference.vllm.scheduler").BundlingScheduler(without)
 
     assert (scheduler._bundler is None) == bool(without) == ("using vLLM's stock scheduler" in caplog.text)
     assert (without or "") in caplog.text

@@ -8,8 +8,8 @@ from harness import all_end, until
 
 from grpo.inference import replica
 from grpo.inference.server import Server, ask_for_restart
-from grpo.plumbing.connection import Connection
 from grpo.plumbing.errors import RunError
+from grpo.plumbing.http.connection import Connection
 from grpo.plumbing.settings import LOOPBACK, free_port
 from grpo.plumbing.waiting import in_thread
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo.inference.slots import only_at_block_ends
+from grpo.inference.vllm.slots import only_at_block_ends
 
 BLOCK = 16
 

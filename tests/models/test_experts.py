@@ -16,9 +16,9 @@ from grpo.clients.replica import Generation
 from grpo.inference.sampler import sample
 from grpo.models.adapter import Adapter
 from grpo.models.experts import REPLAYED_TYPES, Experts
+from grpo.models.forward.packing import Episode, pack
 from grpo.models.forward.replacing import replace_forward
 from grpo.models.forward.routing import Routers
-from grpo.models.packing import Episode, pack
 from grpo.spec import SpecError
 from grpo.spec.training import Lora
 

@@ -9,8 +9,14 @@ from transformers import AutoConfig
 
 from grpo.models.families import FAMILIES, LLAMA, family_of, why_unsyncable
 from grpo.models.sizing.shape import Shape
-from grpo.models.tensor_names import by_expert
-from grpo.models.vllm_names import adapter_views, as_vllm_loads, as_vllm_stores, blocks_of, checkpoint_views
+from grpo.models.tensors.names import by_expert
+from grpo.models.tensors.vllm_names import (
+    adapter_views,
+    as_vllm_loads,
+    as_vllm_stores,
+    blocks_of,
+    checkpoint_views,
+)
 
 
 @pytest.mark.parametrize("model_type", [name for name, row in FAMILIES.items() if row is LLAMA])

@@ -9,7 +9,7 @@ from grpo.models import text_model
 from grpo.models.loading import Loader
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
-from grpo.models.stored_tensors import StoredTensors
+from grpo.models.tensors.stored import StoredTensors
 from grpo.spec import SpecError
 
 CPU = torch.device("cpu")

@@ -12,10 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
-from grpo.models import packing
 from grpo.models.experts import Experts
-from grpo.models.forward import attention, flash
-from grpo.models.packing import Episode, micro_batches, pack
+from grpo.models.forward import attention, flash, packing
+from grpo.models.forward.packing import Episode, micro_batches, pack
 
 TOKENS = st.lists(st.integers(3, 5), min_size=1, max_size=4)
 

@@ -22,16 +22,16 @@ from grpo.images.album import Album
 from grpo.images.pictures import opened
 from grpo.inference.sampler import sample
 from grpo.models import text_model
+from grpo.models.forward.packing import pack
 from grpo.models.loading import Loader
-from grpo.models.packing import pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
+from grpo.models.tensors.vllm_names import _in_transformers
 from grpo.models.tokenizer import load_tokenizer
 from grpo.models.trained.wrapper import Wrapper
 from grpo.models.vision.families import VISION_FAMILIES, Sight
 from grpo.models.vision.tower import AHEAD, Tower
-from grpo.models.vllm_names import _in_transformers
 from grpo.spec.training import Images
 
 A, B, C = (marks.inline(marks.data_url(encoded(each))) for each in (noise(0), noise(1), noise(2, 16, 40)))

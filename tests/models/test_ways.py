@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import grpo
 from grpo.models import policy
-from grpo.models.packing import FILLER, micro_batches_by_rank, pack
+from grpo.models.forward.packing import FILLER, micro_batches_by_rank, pack
 from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.sizing.shape import Shape
 from grpo.plumbing.errors import FatalError

@@ -11,7 +11,7 @@ from harness import jsonl
 
 from grpo.data.files import Files
 from grpo.data.sources import Finder
-from grpo.plumbing import retries
+from grpo.plumbing.http import retries
 from grpo.spec import SpecError
 from grpo.spec.environment import Dataset
 from grpo.trainer.saving.upload import check_destination, upload

@@ -14,7 +14,7 @@ from schemathesis.checks import not_a_server_error
 
 from grpo.clients import messages as m
 from grpo.clients.rollout import RolloutClient
-from grpo.plumbing.connection import Connection, Refused
+from grpo.plumbing.http.connection import Connection, Refused
 from grpo.rollout.coordinator import Coordinator
 from grpo.rollout.ledger import Ledger
 from grpo.rollout.server import body_limit, create_app

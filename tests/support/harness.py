@@ -15,7 +15,7 @@ import warm
 import yaml
 
 from grpo.clients.messages import Group, Inputs, Sample, Version
-from grpo.plumbing.serving import serve_in_background
+from grpo.plumbing.http.serving import serve_in_background
 from grpo.plumbing.settings import LOOPBACK, Settings, listen
 from grpo.spec import parse_run
 from grpo.spec.plan import plan

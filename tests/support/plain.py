@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from grpo.models.packing import Episode
+from grpo.models.forward.packing import Episode
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained, locate_critic
 from grpo.models.ranks import Ranks

@@ -17,12 +17,12 @@ from grpo.clients.messages import Peer, Roster, Version
 from grpo.clients.replica import Generation, ReplicaControl, generate
 from grpo.inference import store
 from grpo.inference.transformers_engine import Engine, create_app
-from grpo.models.packing import Episode, pack
+from grpo.models.forward.packing import Episode, pack
 from grpo.models.pretrained import Pretrained
-from grpo.models.vllm_names import checkpoint_views
+from grpo.models.tensors.vllm_names import checkpoint_views
 from grpo.outputs.folder import Outputs
-from grpo.plumbing.connection import Connection, Refused, Unreachable
 from grpo.plumbing.errors import FatalError, RunError
+from grpo.plumbing.http.connection import Connection, Refused, Unreachable
 from grpo.spec.plan import plan
 from grpo.sync import gloo, lora, shared, transfer
 from grpo.sync.replicas import SyncedReplicas

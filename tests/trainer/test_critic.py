@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification
 
 from grpo.algorithms.episodes import mini_batches
 from grpo.models import value_model
-from grpo.models.packing import pack
+from grpo.models.forward.packing import pack
 from grpo.outputs.folder import Outputs
 from grpo.spec import SpecError
 from grpo.trainer.learning.rank_group import JoinedRanks, RankGroup

@@ -14,7 +14,7 @@ from grpo.algorithms.losses import loss_terms
 from grpo.clients.replica import Generation
 from grpo.inference.sampler import sample
 from grpo.models.forward import head
-from grpo.models.packing import FILLER, Episode, micro_batches, micro_batches_by_rank, pack
+from grpo.models.forward.packing import FILLER, Episode, micro_batches, micro_batches_by_rank, pack
 from grpo.models.ranks import Ranks
 from grpo.spec import SpecError
 from grpo.trainer.learning.optimizer import Optimizer, learning_rate

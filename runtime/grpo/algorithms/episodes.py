@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from grpo.algorithms.advantages import advantages
 from grpo.algorithms.losses import Counts, loss_named
 from grpo.clients.messages import Completion, Group
-from grpo.models.packing import Episode, micro_batches_by_rank
-from grpo.models.prefix_tree import Shown
+from grpo.models.forward.packing import Episode, micro_batches_by_rank
+from grpo.models.forward.prefix_tree import Shown
 from grpo.spec import RunSpec
 
 

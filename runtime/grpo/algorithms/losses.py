@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from grpo.models.packing import Pack
+from grpo.models.forward.packing import Pack
 from grpo.spec.algorithm import Algorithm
 
 

@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError
 
 from grpo.atropos.wire import EnvId, EnvRegistration, Registration, ScoredData
 from grpo.clients.messages import Many
-from grpo.plumbing.serving import new_app, refusal
+from grpo.plumbing.http.serving import new_app, refusal
 
 MAX_GROUPS = 4096
 """The most groups that one request may hold."""

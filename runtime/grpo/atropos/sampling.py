@@ -19,7 +19,7 @@ from grpo.clients.replica import Generation
 from grpo.clients.replica_pool import ReplicaPool
 from grpo.models.pretrained import locate_model
 from grpo.models.tokenizer import load_tokenizer
-from grpo.plumbing.connection import Refused, Unreachable
+from grpo.plumbing.http.connection import Refused, Unreachable
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.waiting import in_thread, patience
 from grpo.rollout.coordinator import Coordinator

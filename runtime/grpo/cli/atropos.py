@@ -65,7 +65,7 @@ def atropos_api(
     """Serve Atropos's trajectory API alone, for a trainer of your own."""
     from grpo.atropos import queue, routes
     from grpo.clients.atropos import PREFIX
-    from grpo.plumbing.serving import new_app, serve
+    from grpo.plumbing.http.serving import new_app, serve
     from grpo.rollout_role import with_atropos_apis
 
     try:

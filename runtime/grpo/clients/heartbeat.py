@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from grpo.clients.messages import Beat, Inputs, Roster, Task
 from grpo.clients.rollout import RolloutClient
-from grpo.plumbing.connection import Refused, Unreachable
 from grpo.plumbing.exits import leave
+from grpo.plumbing.http.connection import Refused, Unreachable
 from grpo.plumbing.progress import hear_progress, own_progress
 from grpo.plumbing.waiting import in_thread
 from grpo.spec.plan import Exit, Role

@@ -14,8 +14,8 @@ from typing_extensions import TypedDict
 
 from grpo.clients.messages import Completion, Placed, Version
 from grpo.clients.packed import Bytes
-from grpo.plumbing.connection import Connection, Unreachable
 from grpo.plumbing.errors import FatalError
+from grpo.plumbing.http.connection import Connection, Unreachable
 from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
 
 GENERATE = "/inference/v1/generate"

@@ -9,7 +9,7 @@ import prometheus_client
 
 from grpo.clients.messages import Completion, Version
 from grpo.clients.replica import Generation, generate
-from grpo.plumbing.connection import Connection, Unreachable
+from grpo.plumbing.http.connection import Connection, Unreachable
 from grpo.plumbing.telemetry import OURS
 
 _generated = prometheus_client.Counter(

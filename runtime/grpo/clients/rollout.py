@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 from grpo.clients import messages as m
-from grpo.plumbing.connection import Connection, Unreachable
+from grpo.plumbing.http.connection import Connection, Unreachable
 from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline
 from grpo.spec import RunSpec
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import Completion
 from grpo.clients.packed import Bytes
-from grpo.plumbing.connection import Connection, Unreachable
+from grpo.plumbing.http.connection import Connection, Unreachable
 from grpo.plumbing.waiting import PATIENCE_SECONDS, Deadline, in_thread
 from grpo.spec import RunSpec
 from grpo.spec.plan import plan

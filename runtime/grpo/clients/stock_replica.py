@@ -8,8 +8,8 @@ from typing import Any
 from grpo.clients.messages import Completion, Version
 from grpo.clients.replica import Generation, ReplicaControl
 from grpo.clients.weight_files import make_folder
-from grpo.plumbing.connection import Refused
 from grpo.plumbing.errors import RunError
+from grpo.plumbing.http.connection import Refused
 
 
 class StockServer(ReplicaControl):

@@ -7,8 +7,8 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from grpo.clients.messages import MAX_LOGPROB, Completion
-from grpo.plumbing.connection import Connection, Refused, Unreachable
 from grpo.plumbing.errors import FatalError, RunError
+from grpo.plumbing.http.connection import Connection, Refused, Unreachable
 from grpo.plumbing.waiting import PATIENCE_SECONDS
 from grpo.spec.algorithm import Teacher
 

@@ -7,7 +7,7 @@ from typing import IO
 
 from grpo.data import cache
 from grpo.data.shard import Shard
-from grpo.plumbing.retries import retry_hub_requests
+from grpo.plumbing.http.retries import retry_hub_requests
 from grpo.spec.environment import format_of
 
 

@@ -21,7 +21,7 @@ from grpo.data.sources import http_options, reading
 from grpo.images import marks
 from grpo.images.album import Album
 from grpo.images.pictures import MAX_BYTES
-from grpo.plumbing.retries import patiently
+from grpo.plumbing.http.retries import patiently
 from grpo.spec import SpecError
 from grpo.spec.environment import is_url
 

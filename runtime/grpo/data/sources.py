@@ -15,7 +15,7 @@ import fsspec
 from grpo.data import hub, splits
 from grpo.data.files import Files, is_glob
 from grpo.data.shard import Shard
-from grpo.plumbing.retries import patiently, raise_if_unavailable
+from grpo.plumbing.http.retries import patiently, raise_if_unavailable
 from grpo.spec import SpecError
 from grpo.spec.environment import Dataset, file_name, format_of, is_url
 

@@ -29,7 +29,7 @@ from grpo.data.formats.csv_files import CsvFile
 from grpo.data.formats.json_files import TextRow, json_rows
 from grpo.data.shard import MAX_BYTES, Shard
 from grpo.data.sources import reading
-from grpo.plumbing.retries import patiently
+from grpo.plumbing.http.retries import patiently
 from grpo.spec import SpecError
 from grpo.spec.environment import compression_of
 

@@ -24,8 +24,8 @@ from grpo.env.groups import GroupBuilder, PersistentFault
 from grpo.env.solved import SolvedRows
 from grpo.env.workload import Workload
 from grpo.outputs.folder import FAILED_GROUPS
-from grpo.plumbing.connection import Refused, Unreachable
 from grpo.plumbing.errors import FatalError
+from grpo.plumbing.http.connection import Refused, Unreachable
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.telemetry import idleness
 from grpo.plumbing.waiting import patience

@@ -15,13 +15,13 @@ from grpo.data.files import Files
 from grpo.data.pass_rates import keep_within_range
 from grpo.data.store import Progress
 from grpo.data.table import Table, require_disjoint
-from grpo.env import model_checks
-from grpo.env.companion_checks import CompanionChecks
+from grpo.env.checks import policy
+from grpo.env.checks.companions import CompanionChecks
+from grpo.env.checks.survey import Survey, survey
 from grpo.env.environment import LoadedEnvironment
 from grpo.env.episodes.tools import Tools
 from grpo.env.loading import Loader
 from grpo.env.rewards.kinds import Function, LoadedReward, Model, Service
-from grpo.env.survey import Survey, survey
 from grpo.env.user_code import packages
 from grpo.env.user_code.lookup import find_script
 from grpo.env.user_code.pool import ProcessPool
@@ -167,10 +167,10 @@ class Workload:
             self._sight = (
                 "the run left out the vision tower, since its data has no images; set spec.images to {}"
             )
-        model_checks.require_fit(self.spec, self.config, max_model_len)
+        policy.require_fit(self.spec, self.config, max_model_len)
         if not self.spec.evaluate_only:
-            self.notes += model_checks.notes_on_training(self.spec, self.config, self._has_images)
-            self.warnings += model_checks.warnings_on_training(self.spec, self.config)
+            self.notes += policy.notes_on_training(self.spec, self.config, self._has_images)
+            self.warnings += policy.warnings_on_training(self.spec, self.config)
         if self.spec.trains:
             companions = CompanionChecks(self.model, self.tokenizer.inner, self.config, max_model_len)
             self.warnings += companions.check(self.spec, self.base, self.revisions)

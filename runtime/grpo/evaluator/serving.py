@@ -14,7 +14,7 @@ from grpo.models.families import needs_conversion
 from grpo.models.pretrained import Pretrained, locate_model, locate_policy, read_config
 from grpo.models.trained.fitting import check_fit
 from grpo.models.trained.kinds import START_FROM, Trained, find_trained
-from grpo.plumbing.connection import Unreachable
+from grpo.plumbing.http.connection import Unreachable
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.waiting import Deadline
 from grpo.spec import RunSpec
@@ -84,7 +84,7 @@ class Served:
         import torch
 
         from grpo.models import text_model
-        from grpo.models.tensor_names import aliases_of
+        from grpo.models.tensors.names import aliases_of
         from grpo.models.trained.weights import merged
         from grpo.sync.replicas import SyncedReplicas
         from grpo.sync.transfer import Weights

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from grpo.inference import routing_rows
-from grpo.models.vllm_names import blocks_of, checkpoint_views
+from grpo.inference.vllm import routing_rows
+from grpo.models.tensors.vllm_names import blocks_of, checkpoint_views
 from grpo.plumbing.telemetry import gpu_memory
 from grpo.sync import checkpoint, lora, proof, shared
 

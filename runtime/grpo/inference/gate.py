@@ -11,10 +11,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from grpo.clients.replica import ALIVE, ATTEMPT_HEADER, FILES, GENERATE, RESTART
-from grpo.inference.kept_caches import KeptCaches
 from grpo.inference.server import ask_for_restart
 from grpo.inference.store import store_file
-from grpo.plumbing.serving import OPEN_PATHS, TokenGuard, refusal
+from grpo.inference.vllm.kept_caches import KeptCaches
+from grpo.plumbing.http.serving import OPEN_PATHS, TokenGuard, refusal
 from grpo.plumbing.settings import read_settings, variable
 from grpo.plumbing.telemetry import identify, idleness, workers_gpu_memory
 from grpo.spec.plan import Role, Variable

@@ -11,14 +11,14 @@ from grpo.clients.messages import Inputs
 from grpo.clients.replica import ALIVE, ReplicaControl
 from grpo.clients.rollout import RolloutClient
 from grpo.inference.server import Server, restart_file
-from grpo.inference.vllm_process import VllmProcess
+from grpo.inference.vllm.process import VllmProcess
 from grpo.models.pretrained import Pretrained, locate_policy
 from grpo.plumbing.child_server import comes_up
-from grpo.plumbing.connection import Connection
 from grpo.plumbing.errors import RunError
+from grpo.plumbing.http.connection import Connection
+from grpo.plumbing.http.serving import serve_in_background
 from grpo.plumbing.imports import uncollected
 from grpo.plumbing.progress import own_progress
-from grpo.plumbing.serving import serve_in_background
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.waiting import Deadline, in_thread
 from grpo.spec.plan import Role
@@ -50,9 +50,9 @@ def _vllm_starter(settings: Settings) -> Start:
     """The first process begins at once, and any later one when vLLM is restarted."""
     waiting = [VllmProcess(settings)]
     with uncollected():
-        from grpo.inference.vllm_engine import arguments
+        from grpo.inference.vllm.arguments import serve_arguments
 
-    return lambda *given: (waiting.pop() if waiting else VllmProcess(settings)).serve(arguments(*given))
+    return lambda *given: (waiting.pop() if waiting else VllmProcess(settings)).serve(serve_arguments(*given))
 
 
 def _run_server(

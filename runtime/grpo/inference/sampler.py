@@ -11,8 +11,8 @@ import torch
 from grpo.clients.replica import Generation
 from grpo.models.families import PACKED_TYPES
 from grpo.models.forward.head import Head
+from grpo.models.forward.prefix_tree import rotary_positions
 from grpo.models.forward.routing import Routers
-from grpo.models.prefix_tree import rotary_positions
 from grpo.models.vision.tower import Tower
 
 GREEDY = 1e-6

@@ -8,7 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from grpo.clients.replica import FILES
 from grpo.clients.weight_files import folder_of, make_folder
-from grpo.plumbing.serving import refusal
+from grpo.plumbing.http.serving import refusal
 
 
 async def store_file(scope: Scope, receive: Receive, send: Send) -> None:

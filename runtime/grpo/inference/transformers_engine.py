@@ -30,7 +30,7 @@ from grpo.models.experts import replayed
 from grpo.models.forward.routing import Routers
 from grpo.models.pretrained import Pretrained
 from grpo.models.vision.tower import Tower
-from grpo.plumbing.serving import new_app, serve_in_background
+from grpo.plumbing.http.serving import new_app, serve_in_background
 from grpo.plumbing.settings import BACKLOG, Settings, bind, read_settings
 from grpo.plumbing.telemetry import identify
 from grpo.spec import RunSpec

@@ -14,7 +14,7 @@ from grpo.models.forward import adapted_experts
 from grpo.models.forward.adapted_experts import NAME
 from grpo.models.forward.replacing import replace_forward
 from grpo.models.loading import replace
-from grpo.models.tensor_names import EXPERT_LAYERS, adapted_by, in_decoder
+from grpo.models.tensors.names import EXPERT_LAYERS, adapted_by, in_decoder
 from grpo.spec import SpecError
 from grpo.spec.training import Lora
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from grpo.models import text_model
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
-from grpo.models.stored_tensors import StoredTensors
+from grpo.models.tensors.stored import StoredTensors
 from grpo.models.vision.tower import Tower, tower_parameters
 from grpo.plumbing.progress import note_progress
 

@@ -14,9 +14,9 @@ from torch.utils.checkpoint import checkpoint
 from grpo.models.experts import Experts
 from grpo.models.families import PACKED_TYPES
 from grpo.models.forward import attention, checks, head, linear_attention
+from grpo.models.forward.packing import Episode, Pack, pack
 from grpo.models.forward.routing import Routers
 from grpo.models.loading import Loader
-from grpo.models.packing import Episode, Pack, pack
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.models.vision import check as vision_check

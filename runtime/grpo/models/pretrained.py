@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo.clients.messages import Inputs
-from grpo.plumbing.retries import raise_if_unavailable, retry_hub_requests
+from grpo.plumbing.http.retries import raise_if_unavailable, retry_hub_requests
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.algorithm import CRITIC, Teacher
 from grpo.spec.run import POLICY

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from grpo.models.forward.packing import Pack
 from grpo.models.loading import Loader
-from grpo.models.packing import Pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained, is_classifier
 from grpo.spec import SpecError

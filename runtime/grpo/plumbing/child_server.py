@@ -9,7 +9,7 @@ from collections import deque
 
 import psutil
 
-from grpo.plumbing.connection import Connection, Unreachable
+from grpo.plumbing.http.connection import Connection, Unreachable
 from grpo.plumbing.progress import own_progress
 from grpo.plumbing.waiting import Deadline
 

@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 
 from grpo.clients.archives import MAX_PACKAGES_BYTES, PREFIX, file_of, keep_only
 from grpo.outputs.files import flush
-from grpo.plumbing.serving import TokenGuard, new_app
+from grpo.plumbing.http.serving import TokenGuard, new_app
 
 
 def create_app(state: Path, token: str) -> FastAPI:

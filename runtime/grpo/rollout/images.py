@@ -18,8 +18,8 @@ from grpo.clients.messages import IMAGE_NAME
 from grpo.clients.rollout import IMAGES
 from grpo.images.pictures import MAX_PIXELS
 from grpo.outputs.files import flush
-from grpo.plumbing.bodies import BodyLimit
-from grpo.plumbing.serving import TokenGuard, new_app
+from grpo.plumbing.http.bodies import BodyLimit
+from grpo.plumbing.http.serving import TokenGuard, new_app
 
 Name = Annotated[str, fastapi.Path(pattern=IMAGE_NAME)]
 Step = Annotated[int, fastapi.Path(ge=0)]

@@ -11,9 +11,9 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import Gauge
 
 from grpo.clients import messages as m
-from grpo.plumbing.bodies import BodyLimit
 from grpo.plumbing.exits import leave
-from grpo.plumbing.serving import TokenGuard, new_app, refusal
+from grpo.plumbing.http.bodies import BodyLimit
+from grpo.plumbing.http.serving import TokenGuard, new_app, refusal
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.telemetry import OURS
 from grpo.rollout.coordinator import Coordinator

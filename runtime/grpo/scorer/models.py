@@ -10,12 +10,12 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from grpo.algorithms.episodes import episode_of
 from grpo.clients.messages import MIN_LOGPROB, Completion
 from grpo.clients.scorer import RewardRequest
-from grpo.models.packing import Episode, micro_batches, pack
+from grpo.models.forward.packing import Episode, micro_batches, pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained, locate
 from grpo.models.ranks import Ranks
-from grpo.plumbing.connection import Refused
 from grpo.plumbing.errors import FatalError
+from grpo.plumbing.http.connection import Refused
 from grpo.scorer.batcher import Batcher
 from grpo.spec import RunSpec
 

@@ -9,8 +9,8 @@ from grpo.clients.teacher import TeacherServer
 from grpo.models.pretrained import Pretrained
 from grpo.models.sizing.memory import SCORING_BYTES
 from grpo.plumbing.child_server import ChildServer, comes_up
-from grpo.plumbing.connection import Connection
 from grpo.plumbing.errors import RunError
+from grpo.plumbing.http.connection import Connection
 from grpo.plumbing.settings import LOOPBACK, free_port
 
 NAME = "teacher"

@@ -17,9 +17,9 @@ from grpo.clients.teacher import TeacherServer
 from grpo.models.pretrained import as_in_run, locate_model, locate_policy, locate_teacher
 from grpo.models.tokenizer import load_tokenizer
 from grpo.plumbing.child_server import ChildServer
-from grpo.plumbing.connection import Unreachable
 from grpo.plumbing.errors import FatalError, RunError
-from grpo.plumbing.serving import TokenGuard, new_app, serve_in_background
+from grpo.plumbing.http.connection import Unreachable
+from grpo.plumbing.http.serving import TokenGuard, new_app, serve_in_background
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.telemetry import idleness
 from grpo.plumbing.waiting import Deadline

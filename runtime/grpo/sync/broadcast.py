@@ -14,8 +14,8 @@ from typing import Any
 from torch import Tensor
 
 from grpo.clients.replica import CONTROL_SECONDS, ReplicaControl
-from grpo.plumbing.connection import Unreachable
 from grpo.plumbing.errors import RunError
+from grpo.plumbing.http.connection import Unreachable
 from grpo.plumbing.settings import break_if_silent, listen, own_host
 from grpo.plumbing.waiting import in_thread
 from grpo.sync.link import Link, LinkOptions

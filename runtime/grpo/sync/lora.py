@@ -17,8 +17,8 @@ from torch import Tensor
 
 from grpo.clients.messages import Version
 from grpo.clients.replica import ReplicaControl
-from grpo.models.tensor_names import PEFT_PREFIX, adapted_by, peft_targets, with_adapter
-from grpo.models.vllm_names import adapter_views
+from grpo.models.tensors.names import PEFT_PREFIX, adapted_by, peft_targets, with_adapter
+from grpo.models.tensors.vllm_names import adapter_views
 from grpo.sync.link import Link, LinkOptions
 from grpo.sync.transfer import Transfer
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from grpo.models.vllm_names import Blocks
+from grpo.models.tensors.vllm_names import Blocks
 
 Shape = Sequence[int]
 Runs = tuple[tuple[int, int], ...]

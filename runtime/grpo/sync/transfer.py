@@ -10,8 +10,8 @@ from torch import Tensor
 
 from grpo.clients.messages import Version
 from grpo.clients.replica import ReplicaControl
-from grpo.plumbing.connection import Refused
 from grpo.plumbing.errors import FatalError, RunError
+from grpo.plumbing.http.connection import Refused
 from grpo.plumbing.progress import note_progress
 from grpo.plumbing.waiting import in_thread
 from grpo.sync import proof

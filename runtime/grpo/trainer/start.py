@@ -12,7 +12,7 @@ from grpo.clients.rollout import RolloutClient
 from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.trained.fitting import check_fit
 from grpo.models.trained.kinds import START_FROM, Kind, Trained, find_trained
-from grpo.plumbing.connection import Unreachable
+from grpo.plumbing.http.connection import Unreachable
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.waiting import Deadline
 from grpo.spec import SpecError

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from grpo.env.endpoint import anthropic_messages, chat_completions, responses
 from grpo.env.endpoint.calls import Answer, Refusal, Session
-from grpo.plumbing.serving import serve_in_background
+from grpo.plumbing.http.serving import serve_in_background
 from grpo.plumbing.settings import LOOPBACK, listen
 
 MAX_BODY_BYTES = 2**24

@@ -20,7 +20,7 @@ from grpo.env.user_code.code import Code, Signature
 from grpo.env.user_code.lookup import examine, find_code, require_columns
 from grpo.env.user_code.pool import Fault, Process, ProcessPool, TimedOut
 from grpo.models.pretrained import is_classifier, locate, pinned, read_config, require_weights
-from grpo.plumbing.connection import Refused
+from grpo.plumbing.http.connection import Refused
 from grpo.plumbing.waiting import in_thread
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Reward

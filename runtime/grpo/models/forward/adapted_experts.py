@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grouped_mm, pad
 
-from grpo.models.tensor_names import by_expert
+from grpo.models.tensors.names import by_expert
 
 NAME = "default"
 """peft's name for a model's only adapter."""

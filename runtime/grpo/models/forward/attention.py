@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from grpo.models.forward.flash import flash
-from grpo.models.packing import Segments
+from grpo.models.forward.packing import Segments
 
 IMPLEMENTATION = "grpo_packed"
 FLASH_HEAD_SIZE = 256

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from grpo.models.forward.head import Head
-from grpo.models.packing import Episode
+from grpo.models.forward.packing import Episode
 
 PROMPT, COMPLETION = 7, 6
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from grpo.models.forward.packing import Level, Segments
 from grpo.models.forward.replacing import replace_forward
-from grpo.models.packing import Level, Segments
 
 MODULES = ("Qwen3_5GatedDeltaNet", "Qwen3_5MoeGatedDeltaNet")
 

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from grpo.models.experts import Experts
 from grpo.models.forward.replacing import replace_forward
-from grpo.models.tensor_names import layer_of
+from grpo.models.tensors.names import layer_of
 from grpo.plumbing.errors import FatalError
 
 

@@ -16,7 +16,7 @@ from grpo.outputs import checkpoint
 from grpo.outputs.checkpoint import Origin
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError
-from grpo.plumbing.retries import retry_hub_requests
+from grpo.plumbing.http.retries import retry_hub_requests
 from grpo.spec import RunSpec, SpecError
 from grpo.spec.environment import Environment
 from grpo.spec.plan import plan

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers.core_model_loading import revert_weight_conversion
 
-from grpo.models.tensor_names import layer_of
+from grpo.models.tensors.names import layer_of
 from grpo.plumbing.progress import note_progress
 
 FILE_BYTES = 4 * 10**9

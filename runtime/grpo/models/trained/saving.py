@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 from grpo.models.families import is_wrapped
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.tensor_names import PEFT_PREFIX, in_decoder, peft_targets
+from grpo.models.tensors.names import PEFT_PREFIX, in_decoder, peft_targets
 from grpo.models.trained.card import write_card
 from grpo.models.trained.kinds import ADAPTER_WEIGHTS
 from grpo.models.trained.model_files import write_weights

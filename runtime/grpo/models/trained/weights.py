@@ -13,7 +13,7 @@ from torch import Tensor
 from grpo.models import text_model
 from grpo.models.pretrained import Pretrained
 from grpo.models.sizing.headers import is_in_another_tower
-from grpo.models.tensor_names import PEFT_PREFIX, Computed, adapted_by, with_adapter
+from grpo.models.tensors.names import PEFT_PREFIX, Computed, adapted_by, with_adapter
 from grpo.models.trained.kinds import Kind, Trained
 from grpo.outputs.checkpoint import first_fault
 

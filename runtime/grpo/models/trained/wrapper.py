@@ -10,8 +10,8 @@ from torch import Tensor
 from grpo.models import text_model
 from grpo.models.families import quantization
 from grpo.models.pretrained import Pretrained, read_config
-from grpo.models.stored_tensors import StoredTensors
-from grpo.models.tensor_names import Computed
+from grpo.models.tensors.names import Computed
+from grpo.models.tensors.stored import StoredTensors
 from grpo.models.trained.model_files import write_weights
 from grpo.models.vision.families import save_processor
 from grpo.spec.run import POLICY

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from grpo.clients.messages import Placed
 from grpo.models.forward.checks import episodes_for
-from grpo.models.prefix_tree import Episode, Shown
+from grpo.models.forward.prefix_tree import Episode, Shown
 from grpo.models.tokenizer import load_tokenizer
 from grpo.models.vision.tower import Tower
 

@@ -7,8 +7,8 @@ import torch
 from grpo.algorithms.episodes import episode_of
 from grpo.clients.messages import Completion, Version
 from grpo.clients.replica import Generation
-from grpo.models.packing import Episode
-from grpo.plumbing.connection import Unreachable
+from grpo.models.forward.packing import Episode
+from grpo.plumbing.http.connection import Unreachable
 from grpo.spec import RunSpec
 from grpo.trainer.learning.learner import Learner
 from grpo.trainer.learning.rank_group import RankGroup

@@ -16,10 +16,10 @@ from grpo.clients.replica import Generation
 from grpo.clients.stock_replica import StockServer
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
-from grpo.models.vllm_names import as_vllm_stores
+from grpo.models.tensors.vllm_names import as_vllm_stores
 from grpo.outputs.folder import Outputs
-from grpo.plumbing.connection import Refused
 from grpo.plumbing.errors import FatalError
+from grpo.plumbing.http.connection import Refused
 from grpo.spec import RunSpec
 from grpo.spec.plan import plan
 from grpo.spec.sync_modes import SyncMode

@@ -16,9 +16,9 @@ from dataclasses import asdict, dataclass
 import torch
 
 from grpo.clients.messages import Progress, Version
-from grpo.models.packing import Episode
+from grpo.models.forward.packing import Episode
 from grpo.models.sizing.headers import is_in_another_tower
-from grpo.models.tensor_names import layer_of
+from grpo.models.tensors.names import layer_of
 from grpo.outputs.folder import SYNC_CHECK, Outputs
 from grpo.plumbing.errors import FatalError
 from grpo.spec import RunSpec

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from grpo.algorithms.values import Moments, gae, value_losses
 from grpo.models import value_model
+from grpo.models.forward.packing import Pack
 from grpo.models.loading import Loader
-from grpo.models.packing import Pack
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
 from grpo.outputs.checkpoint import CRITIC, read_state

@@ -6,8 +6,8 @@ from dataclasses import replace
 from torch import Tensor
 
 from grpo.models.families import SYNCED_BUFFERS
-from grpo.models.tensor_names import Computed
-from grpo.models.vllm_names import as_vllm_loads
+from grpo.models.tensors.names import Computed
+from grpo.models.tensors.vllm_names import as_vllm_loads
 from grpo.spec.plan import Plan
 from grpo.sync.transfer import Weights
 from grpo.trainer.learning.learner import Learner

@@ -16,12 +16,12 @@ from grpo.algorithms.episodes import Share, shares_of
 from grpo.algorithms.losses import loss_terms
 from grpo.clients.messages import Group
 from grpo.models.experts import replayed
+from grpo.models.forward.packing import Episode, Pack, pack
 from grpo.models.loading import Loader
-from grpo.models.packing import Episode, Pack, pack
 from grpo.models.policy import Policy
 from grpo.models.pretrained import Pretrained
 from grpo.models.ranks import Ranks
-from grpo.models.tensor_names import Computed
+from grpo.models.tensors.names import Computed
 from grpo.models.trained import weights
 from grpo.models.trained.kinds import Trained
 from grpo.outputs.checkpoint import CRITIC

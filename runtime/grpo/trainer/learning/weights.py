@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from grpo.models.ranks import Ranks
-from grpo.models.tensor_names import aliases_of, with_adapter
+from grpo.models.tensors.names import aliases_of, with_adapter
 
 if TYPE_CHECKING:
     from grpo.models.adapter import Adapter

@@ -11,7 +11,7 @@ import fsspec
 
 from grpo.outputs.files import output_files
 from grpo.plumbing.errors import RunError
-from grpo.plumbing.retries import patiently, raise_if_unavailable
+from grpo.plumbing.http.retries import patiently, raise_if_unavailable
 from grpo.spec import RunSpec, SpecError
 
 

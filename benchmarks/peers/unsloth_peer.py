@@ -12,7 +12,14 @@ from unsloth import FastLanguageModel  # isort: skip
 
 from trl import GRPOConfig, GRPOTrainer
 
-from benchmarks.peer import MetricsWriter, dataset_of, option_parser, reward_of, settings_of, take_a_free_port
+from benchmarks.peers.common import (
+    MetricsWriter,
+    dataset_of,
+    option_parser,
+    reward_of,
+    settings_of,
+    take_a_free_port,
+)
 from grpo.spec import load_run
 from grpo.spec.training import Lora
 

@@ -12,8 +12,8 @@ import sys
 from typing import Self
 
 from grpo.inference.server import Server
+from grpo.plumbing.http.serving import KEEP_ALIVE_SECONDS
 from grpo.plumbing.imports import uncollected
-from grpo.plumbing.serving import KEEP_ALIVE_SECONDS
 from grpo.plumbing.settings import LOOPBACK, Settings
 
 

@@ -16,15 +16,15 @@ from harness import document, inputs, merged, served, spec, until
 
 from grpo.clients.messages import Version
 from grpo.clients.replica import ALIVE, GENERATE, LABEL, Generation, ReplicaControl
-from grpo.inference import vllm_engine
 from grpo.inference.gate import VllmGate
 from grpo.inference.server import Server
-from grpo.inference.vllm_process import VllmProcess
+from grpo.inference.vllm import arguments
+from grpo.inference.vllm.process import VllmProcess
 from grpo.local.machine import gpu_variables
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing import telemetry
-from grpo.plumbing.connection import Connection, Refused, Unreachable
-from grpo.plumbing.serving import new_app
+from grpo.plumbing.http.connection import Connection, Refused, Unreachable
+from grpo.plumbing.http.serving import new_app
 from grpo.plumbing.settings import LOOPBACK, Settings, bind
 from grpo.plumbing.waiting import in_thread
 from grpo.spec import parse_run
@@ -63,7 +63,7 @@ def test_vllm_is_imported_before_it_gets_its_arguments(tmp_path, monkeypatch, im
 @pytest.fixture
 def command(monkeypatch, tmp_path):
     """Provide a function that returns the arguments after `vllm serve`."""
-    monkeypatch.setattr(vllm_engine, "version_of", lambda _: "0.36.0")
+    monkeypatch.setattr(arguments, "version_of", lambda _: "0.36.0")
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80 * 2**30)
     )
@@ -73,7 +73,7 @@ def command(monkeypatch, tmp_path):
         run = parse_run(document(**merged({"training": {"gpus": 1}, "inference": {"gpus": 1}}, changes)))
         with bind(LOOPBACK) as address:
             settings = Settings(run, plan(run.spec), tmp_path, "", "", LOOPBACK, tmp_path)
-            return vllm_engine.arguments(
+            return arguments.serve_arguments(
                 settings,
                 Pretrained(str(model), None, images=settings.spec.images),
                 inputs(),
@@ -94,8 +94,8 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
     assert {"--tensor-parallel-size=2", "--api-server-count=1"} <= set(ours)
     assert {flag.partition("=")[0] for flag in ours} <= {
         *OWNED,
-        *vllm_engine.SPEED_FLAGS,
-        vllm_engine.UNSPLIT_FLAG,
+        *arguments.SPEED_FLAGS,
+        arguments.UNSPLIT_FLAG,
     }
 
 
@@ -111,8 +111,8 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
 def test_a_short_context_is_not_split_unless_the_user_sets_up_attention(
     command, model, monkeypatch, limit, extra, unsplit
 ):
-    monkeypatch.setattr(vllm_engine, "UNSPLIT_TOKENS", limit)
-    assert (f"{vllm_engine.UNSPLIT_FLAG}=1" in command(model, inference={"extraArgs": extra})) == unsplit
+    monkeypatch.setattr(arguments, "UNSPLIT_TOKENS", limit)
+    assert (f"{arguments.UNSPLIT_FLAG}=1" in command(model, inference={"extraArgs": extra})) == unsplit
 
 
 @pytest.mark.parametrize(("window", "piecewise"), [(None, False), (64, False), (63, True)])
@@ -159,7 +159,7 @@ def test_on_a_gpu_of_its_own_vllm_leaves_room_for_a_sync(command, model, changes
 def test_our_scheduler_is_used_only_if_wanted_and_with_a_known_vllm(
     command, model, monkeypatch, caplog, release, scheduler, ours, warns
 ):
-    monkeypatch.setattr(vllm_engine, "version_of", lambda _: release)
+    monkeypatch.setattr(arguments, "version_of", lambda _: release)
     flags = command(model, inference={"scheduler": scheduler})
     assert any(flag.startswith("--scheduler-cls") for flag in flags) == ours
     assert ("using vLLM's stock scheduler" in caplog.text) == warns

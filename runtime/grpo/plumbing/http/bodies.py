@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from grpo.plumbing.serving import refusal
+from grpo.plumbing.http.serving import refusal
 
 BODIES_AT_ONCE = 16
 """The bodies of all requests in progress may together take this many times the limit for one."""

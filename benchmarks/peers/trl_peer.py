@@ -13,8 +13,15 @@ from transformers.integrations import moe
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation import vllm_generation
 
-from benchmarks import trl_turns
-from benchmarks.peer import MetricsWriter, dataset_of, option_parser, reward_of, settings_of, take_a_free_port
+from benchmarks.peers import trl_turns
+from benchmarks.peers.common import (
+    MetricsWriter,
+    dataset_of,
+    option_parser,
+    reward_of,
+    settings_of,
+    take_a_free_port,
+)
 from grpo.models.pretrained import Pretrained
 from grpo.models.sizing.memory import page_bytes
 from grpo.models.sizing.shape import Shape

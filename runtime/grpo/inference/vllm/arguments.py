@@ -50,7 +50,7 @@ def scheduler_class(inference: Inference) -> str | None:
     if ".".join((release := version_of("vllm")).split(".")[:2]) not in SCHEDULER_RELEASES:
         log.warning("using vLLM's stock scheduler, since the bundling one does not know vLLM %s", release)
         return None
-    return "grpo.inference.scheduler.BundlingScheduler"
+    return "grpo.inference.vllm.scheduler.BundlingScheduler"
 
 
 def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str, object]:
@@ -132,7 +132,7 @@ def own_folder(settings: Settings, model: Pretrained, version: str | None) -> tu
     return Pretrained(str(folder), None), any(folder.glob("*.safetensors"))
 
 
-def arguments(
+def serve_arguments(
     settings: Settings, model: Pretrained, inputs: Inputs, address: socket.socket, version: str | None
 ) -> list[str]:
     """Return what follows `vllm serve`. With a `version`, vLLM starts from the weight files stored for that one."""

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from grpo.models.experts import Experts
-from grpo.models.prefix_tree import Episode, lay_out, rotary_positions, without_long_prefixes
+from grpo.models.forward.prefix_tree import Episode, lay_out, rotary_positions, without_long_prefixes
 
 __all__ = [
     "FILLER",

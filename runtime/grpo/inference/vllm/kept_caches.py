@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from grpo.clients.replica import GENERATE, LABEL
-from grpo.plumbing.bodies import replaying
+from grpo.plumbing.http.bodies import replaying
 
 
 class KeptCaches:

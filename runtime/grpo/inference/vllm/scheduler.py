@@ -6,9 +6,9 @@ from typing import Any
 
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 
-from grpo.inference.bundling import Bundler
-from grpo.inference.scheduler_check import first_missing
-from grpo.inference.slots import SETTLING_TOKENS, only_at_block_ends
+from grpo.inference.vllm.bundling import Bundler
+from grpo.inference.vllm.scheduler_check import first_missing
+from grpo.inference.vllm.slots import SETTLING_TOKENS, only_at_block_ends
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""What a workload checks before any weights load: the models' configs, and every prompt."""
