@@ -45,7 +45,7 @@ def kill_process_tree(process: subprocess.Popen[bytes]) -> None:
 def measure(
     command: list[str], folder: Path, variables: dict[str, str], training: Training
 ) -> dict[str, Any]:
-    """Run the command and return its figures. It is killed after its last step, before it saves the model."""
+    """Run the command and return its figures. It is killed after `training.steps`, and so saves no model."""
     step_count, started = training.steps, time.monotonic()
     memory_mib, busy_percent, first_step, done = [], [], None, 0
     with (
@@ -65,11 +65,13 @@ def measure(
     shutil.rmtree(folder / "checkpoints", ignore_errors=True)
     if done < step_count:
         return {"error": f"it failed; see {log.name}"}
-    steps = read_steps(folder)
+    steps = read_steps(folder)[:step_count]
     for number, step in enumerate(steps, 1):
         if step["changed_tensors"] is None or trained_nothing(step):
             return {"error": f"step {number} {TRAINED_NOTHING}, so its speed means nothing"}
-    steady = paces(steps[COLD_STEPS:], training.max_staleness)
+    # The batches that were sampled together with the first one say nothing about the steady pace either.
+    if not (steady := paces(steps[max(COLD_STEPS, training.max_staleness + 1) :], training.max_staleness)):
+        return {"error": "it has no steady step; raise --steps"}
     speeds = [each["tokens_per_second"] for each in steady]
     return {
         "tokens_per_second": {"median": statistics.median(speeds), "min": min(speeds), "max": max(speeds)},

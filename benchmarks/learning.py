@@ -1,12 +1,14 @@
-"""This benchmark trains examples/gsm8k-small.yaml on-policy, at staleness 1 and with TRL, and prints the rewards.
+"""This benchmark trains examples/gsm8k-small.yaml on-policy, with stale samples and with TRL, and prints the rewards.
 
-It needs a GPU, the `vllm` extra and `trl`. Nothing is timed. A run that already has all its steps is not repeated.
+It needs a GPU, the `vllm` extra and `trl`. The seconds leave out a run's start. A run that already has all its
+steps is not repeated.
 """
 
 import argparse
 import statistics
 from pathlib import Path
 
+from benchmarks.catalog import CASES
 from benchmarks.common import (
     GRPO_RUN,
     REPOSITORY,
@@ -23,14 +25,17 @@ STEPS, WINDOW = 20, 4
 
 PROGRAMS = {
     "on-policy": GRPO_RUN,
-    "stale": [*GRPO_RUN, "--set=training.maxStaleness=1"],
+    **{
+        name: [*GRPO_RUN, *(f"--set={each}" for each in CASES[name].overrides)]
+        for name in ("stale", "asynchronous", "kept-caches")
+    },
     # TRL is told to correct for the sampler's logprobs token by token, as `grpo run` does by default.
     "trl": [*TRL_RUN, "--correction=token_truncate"],
 }
 
 
-def reward_curve(case: str, seed: int, args: argparse.Namespace) -> list[float]:
-    """Return the mean reward of each WINDOW steps of one run, and train it first if it is not finished."""
+def reward_curve(case: str, seed: int, args: argparse.Namespace) -> dict[str, list[float]]:
+    """Return the mean reward of each WINDOW steps, and the seconds at their end. An unfinished run is trained first."""
     if count_steps(folder := args.output / f"{case}-{seed}") < STEPS:
         folder.mkdir(parents=True, exist_ok=True)
         overrides = [
@@ -41,8 +46,12 @@ def reward_curve(case: str, seed: int, args: argparse.Namespace) -> list[float]:
             *args.set,
         ]
         train(EXAMPLE, folder, overrides, PROGRAMS[case])
-    rewards = [step["reward"] for step in read_steps(folder)]
-    return [round(statistics.fmean(rewards[at : at + WINDOW]), 3) for at in range(0, STEPS, WINDOW)]
+    rewards, seconds = ([step[name] for step in read_steps(folder)] for name in ("reward", "step_seconds"))
+    ends = range(WINDOW, STEPS + 1, WINDOW)
+    return {
+        "reward": [round(statistics.fmean(rewards[end - WINDOW : end]), 3) for end in ends],
+        "seconds": [round(sum(seconds[:end]), 1) for end in ends],
+    }
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -32,7 +32,8 @@ from grpo.spec.run import POLICY
 
 CACHE_VARIABLES = ("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 MODEL_FILES = ["*.json", "*.jinja", "*.safetensors"]
-LONG_PROMPTS = 1024
+SPARE_BATCHES = 8
+"""A run has this many steps more than are measured. Its last measured steps would otherwise sample nothing ahead."""
 
 
 def pictures_in(folder: Path, count: int) -> Path:
@@ -48,7 +49,8 @@ def pictures_in(folder: Path, count: int) -> Path:
 
 def prompts_for(args: argparse.Namespace) -> Path:
     """Return the file of prompts. A workload that asks for long ones gets questions that are joined at random."""
-    annotations = getattr(load_run(WORKLOADS[args.workload]).metadata, "annotations", {})
+    workload = load_run(WORKLOADS[args.workload])
+    annotations = getattr(workload.metadata, "annotations", {})
     if count := int(annotations.get("pictures", 0)):
         return pictures_in(args.output, count)
     if not (tokens := int(annotations.get("promptTokens", 0))):
@@ -57,7 +59,7 @@ def prompts_for(args: argparse.Namespace) -> Path:
     questions = [json.loads(line)["question"] + "\n" for line in args.data.read_text().splitlines()]
     encoded = tokenizer(questions, add_special_tokens=False)["input_ids"]
     with (file := args.output / "prompts.jsonl").open("w") as lines:
-        for _ in range(LONG_PROMPTS):
+        for _ in range((args.steps + SPARE_BATCHES) * workload.spec.training.prompts_per_step):
             ids: list[int] = []
             while len(ids) < tokens:
                 ids += generator.choice(encoded)
@@ -70,7 +72,7 @@ def overrides_of(case: Case, prompts: Path, args: argparse.Namespace) -> list[st
     given = {
         "model.name": args.model,
         "environments[0].dataset.path": str(prompts),
-        "training.steps": args.steps,
+        "training.steps": args.steps + SPARE_BATCHES,
     }
     inputs = [f"{field}={json.dumps(value)}" for field, value in given.items()]
     own = [each.replace("=MODEL", f"={json.dumps(args.model)}") for each in case.overrides]
@@ -117,12 +119,16 @@ def run_case(name: str, prompts: Path, args: argparse.Namespace) -> dict[str, An
     folder.mkdir(parents=True)
     caches = (args.caches or args.output / "caches") / (case.peer if case.is_peer else "grpo")
     variables = os.environ | {each: str(caches / each.lower()) for each in CACHE_VARIABLES}
+    if args.checkout and not case.is_peer:
+        paths = [str(args.checkout / "runtime"), os.environ.get("PYTHONPATH")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     overrides = overrides_of(case, prompts, args)
     spec = load_run(workload, overrides).spec
     command = training_command(workload, folder, overrides, case.program)
     result = {"command": command, "empty_caches": not caches.exists()}
-    result |= check_token_limit(case, measure(command, folder, variables, spec.training))
-    if "steps" in result and not case.is_peer:
+    measured = spec.training.model_copy(update={"steps": args.steps})
+    result |= check_token_limit(case, measure(command, folder, variables, measured))
+    if "steps" in result and not (case.is_peer or args.checkout):
         result["estimated_gpu_gib"] = estimated_gib(spec, folder)
     return result
 
@@ -161,6 +167,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--caches", type=full_path, help="compile caches to use and keep; by default, new ones"
+    )
+    parser.add_argument(
+        "--checkout",
+        type=full_path,
+        help="train our cases with the code in this folder, such as an earlier release's",
     )
     add_set_option(parser, "override a field of the workload's spec in our own cases, but not for TRL")
 

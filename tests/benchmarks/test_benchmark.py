@@ -22,10 +22,10 @@ COLD = {"step_seconds": 50, "completion_tokens": 100, "changed_tensors": 3, "ski
 STEADY = COLD | {"step_seconds": 2}
 
 
-def measured(folder, last_steps, missing=0):
+def measured(folder, last_steps, missing=0, staleness=0):
     steps = [COLD] * COLD_STEPS + last_steps
     (folder / "metrics.jsonl").write_text("".join(json.dumps(each) + "\n" for each in steps))
-    training = Training(steps=len(steps) + missing, maxStaleness=0)
+    training = Training(steps=len(steps) + missing, maxStaleness=staleness)
     return measure([sys.executable, "-c", ""], folder, dict(os.environ), training)
 
 
@@ -33,6 +33,12 @@ def test_cold_steps_stay_out_of_the_speed(tmp_path):
     result = measured(tmp_path, [STEADY, STEADY | {"step_seconds": 1}, STEADY | {"step_seconds": 4}])
     assert result["tokens_per_second"] == {"median": 50, "min": 25, "max": 100}
     assert result["cold_step_seconds"] == [50] * COLD_STEPS
+
+
+def test_batches_that_were_sampled_during_the_start_stay_out_of_the_speed(tmp_path):
+    presampled = [STEADY | {"step_seconds": 0.1}] * 3
+    assert measured(tmp_path, presampled + [STEADY] * 5, staleness=4)["tokens_per_second"]["max"] == 50
+    assert "--steps" in measured(tmp_path, presampled, staleness=4)["error"]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +75,7 @@ def test_long_prompts_have_the_workloads_length_and_all_differ(model, tmp_path):
     (data := tmp_path / "train.jsonl").write_text(
         "".join(f'{{"question": "is {n} odd?"}}\n' for n in range(50))
     )
-    args = SimpleNamespace(workload="w4", model=model, data=data, output=tmp_path)
+    args = SimpleNamespace(workload="w4", model=model, data=data, output=tmp_path, steps=3)
     prompts = [json.loads(line)["question"] for line in prompts_for(args).read_text().splitlines()]
     assert set(map(len, prompts)) == {1000} and len(set(prompts)) == len(prompts)
     args.workload = "w2"

@@ -37,7 +37,7 @@ def test_each_workload_is_a_valid_run_in_each_case(workload, case, tmp_path):
     versus_trl.add_options(parser := argparse.ArgumentParser())
     args = parser.parse_args(["--model=some/model", "--data=rows.jsonl", f"--output={tmp_path / 'new'}"])
     spec = load_run(WORKLOADS[workload], versus_trl.overrides_of(CASES[case], args.data, args)).spec
-    assert (spec.model.name, spec.training.steps) == ("some/model", args.steps)
+    assert (spec.model.name, spec.training.steps) == ("some/model", args.steps + versus_trl.SPARE_BATCHES)
     files = [each.function.partition(":")[0] for each in spec.environments[0].rewards if each.function]
     assert all(file in spec.files or (WORKLOADS[workload].parent / file).exists() for file in files)
 

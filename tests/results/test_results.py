@@ -33,3 +33,14 @@ def test_the_report_names_the_setting_for_a_wait(tail, stragglers, words):
     assert words in bottleneck(
         Results(None, harness.spec(training={"stragglers": stragglers}), {}, steps, [])
     )
+
+
+@pytest.mark.parametrize(
+    ("prompt", "length", "words"),
+    [(7000, 500, "microBatchTokens to 11264"), (7000, 100, "training.gpus"), (100, 4000, "training.gpus")],
+)
+def test_the_report_says_when_a_long_prompt_is_computed_several_times(prompt, length, words):
+    step = {"step_seconds": 10, "wait_seconds": 1, "train_seconds": 8, "sync_seconds": 1}
+    steps = [step | {"completion_length": length, "gpu_memory_bytes": 1}]
+    spec = harness.spec(sampling={"groupSize": 8}, training={"microBatchTokens": 8192})
+    assert words in bottleneck(Results(None, spec, {}, steps, [], longest_prompt=prompt))

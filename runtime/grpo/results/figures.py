@@ -49,6 +49,7 @@ class Results:
     steps: list[dict[str, Any]]
     evaluations: list[dict[str, Any]]
     changes: Sequence[Change] = ()
+    longest_prompt: int = 0
 
     @property
     def steady(self) -> list[dict[str, Any]]:
@@ -92,7 +93,9 @@ def read_results(folder: Path) -> Results:
     try:
         summary = json.loads(outputs.summary.read_bytes()) if outputs.summary.exists() else {}
         steps, evaluations = list(outputs.rows(METRICS)), list(outputs.rows(EVAL))
-        return Results(outputs, record.spec, summary, steps, evaluations, record.changes)
+        return Results(
+            outputs, record.spec, summary, steps, evaluations, record.changes, record.inputs.longest_prompt
+        )
     except ValueError as error:
         raise SpecError(f"{folder}: one of its JSON files is damaged: {error}") from None
 

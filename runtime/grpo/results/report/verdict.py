@@ -1,5 +1,7 @@
 """Says what limits a run's speed, and which setting to change."""
 
+import math
+
 from grpo.results.figures import Results
 from grpo.spec import sync_modes
 
@@ -31,6 +33,11 @@ def bottleneck(results: Results) -> str:
     if phase == "train":
         if not on_gpu:
             remedy = "Train on a GPU, with training.gpus: 1."
+        elif tokens := _tokens_for_a_group(results):
+            remedy = (
+                "A long prompt is computed again for each micro-batch of its group. "
+                f"If memory allows, raise training.microBatchTokens to {tokens}."
+            )
         elif spec.training.gradient_checkpointing:
             remedy = "Turn training.gradientCheckpointing off if memory allows, or raise training.gpus."
         else:
@@ -42,3 +49,14 @@ def bottleneck(results: Results) -> str:
         ).advice
         return f"The weight sync is the limit: it takes {share}. {remedy}"
     return f"Evaluations and checkpoints take {share}. Raise evaluation.everySteps or checkpoint.everySteps."
+
+
+def _tokens_for_a_group(results: Results) -> int | None:
+    """Returns the tokens of the longest prompt with a mean group, if that prompt takes most of a smaller pack."""
+    spec, prompt = results.spec, results.longest_prompt
+    needed = prompt + spec.sampling.group_size * results.steps[-1]["completion_length"]
+    return (
+        1024 * math.ceil(needed / 1024)
+        if spec.training.tokens_at_once(True) < min(needed, 2 * prompt)
+        else None
+    )
