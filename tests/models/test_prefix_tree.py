@@ -1,6 +1,7 @@
 """Branches of conversations in one pack: each shared token occurs once, and nothing computed changes."""
 
 import contextlib
+import copy
 import functools
 
 import plain
@@ -107,11 +108,37 @@ def test_long_prefixes_are_attended_to_where_they_lie_with_the_same_result(episo
     assert plain.relative_error(gradient, plain.gradient(own, expected)) < 1e-3
 
 
-@pytest.mark.parametrize("model_type", ["qwen3_5_moe_text", "qwen3"])
+@pytest.mark.parametrize("with_kernel", [False, True])
+@settings(max_examples=15)
+@given(branches(), st.integers(1, 5))
+def test_a_sliding_window_takes_only_the_keys_that_it_reaches_with_the_same_result(
+    with_kernel, episodes, window
+):
+    own = tiny_model.make_model("mistral", sliding_window=window)
+    with as_on_a_gpu(long_prefix=2) if with_kernel else contextlib.nullcontext():
+        policy = plain.policy(copy.deepcopy(own))
+        actual = policy.logprobs(pack(episodes, plain.CPU))
+        gradient = plain.gradient(policy.model, actual)
+    assert policy.packed
+    torch.testing.assert_close(actual, expected := plain.logprobs(own, episodes), atol=5e-5, rtol=0)
+    assert plain.relative_error(gradient, plain.gradient(own, expected)) < 1e-3
+
+
+def test_a_layer_with_a_window_copies_no_more_of_a_prompt_than_that(monkeypatch):
+    policy, sizes = plain.policy(tiny_model.make_model("mistral", sliding_window=10)), set()
+    with as_on_a_gpu(long_prefix=100):
+        monkeypatch.setattr(attention, "flash", lambda q, k, *_: (q, sizes.add(len(k))))
+        policy.logprobs(pack(plain.ragged_episodes([201], [5] * 16), plain.CPU))
+    assert sizes == {200 + 16 * (9 + 5)}
+
+
+@pytest.mark.parametrize("model_type", ["qwen3_5_moe_text", "qwen3", "gemma3_text"])
 def test_what_the_warm_up_compiles_serves_packs_of_any_other_shape(model_type, monkeypatch):
     """A trainer never compiles again, so a layer that needed that would silently be several times slower."""
     shape = {"head_dim": 32}
-    if model_type != "qwen3":
+    if model_type == "gemma3_text":
+        shape |= {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 40}
+    elif model_type != "qwen3":
         shape |= {"layer_types": ["linear_attention", "full_attention"], "linear_num_value_heads": 16}
         shape |= {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))

@@ -69,6 +69,7 @@ class Policy:
         self._layers = [
             each for each in text.modules() if type(each).__name__ in (text._no_split_modules or ())
         ]
+        self._window: int | None = getattr(model.config.get_text_config(), "sliding_window", None)
         self._chosen_logprobs = head.chosen_logprobs
         self._head: head.Head | None = None
         """It is None if only the model itself can compute its logits."""
@@ -153,10 +154,8 @@ class Policy:
         inputs: dict[str, Any] = {}
         places: Any = None  # As an index, None makes the whole pack one row.
         if self.packed:
-            inputs, trained = (
-                {"position_ids": batch.position_ids[None], "segments": batch.segments},
-                batch.trained,
-            )
+            segments, trained = batch.segments_within(self._window), batch.trained
+            inputs = {"position_ids": batch.position_ids[None], "segments": segments}
         else:
             places, trained = batch.as_rows()
         ids = batch.input_ids[places]

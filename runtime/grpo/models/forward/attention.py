@@ -32,8 +32,9 @@ def packed_attention(
         raise ValueError("its attention has a mask or sinks of its own")
     query, key, value = (each[0].transpose(0, 1) for each in (query, key, value))
     fast = _has_kernel(query) and not softcap
-    # A window ends at another key for each query, so it needs all of a segment's keys in a row.
-    keys = segments.near if fast and not sliding_window else segments.all
+    keys = segments.near if fast else segments.all
+    if sliding_window:  # It ends at another key for each query, so it needs a segment's keys in a row.
+        keys = segments.windowed if segments.windowed and sliding_window == segments.window else segments.all
     # They are gathered in fp32, so that the gradients from a prefix's many uses are summed in fp32.
     gathered = [each.float()[keys.index].to(query.dtype) for each in (key, value)]
     if fast:
@@ -46,7 +47,14 @@ def packed_attention(
         )
     else:
         output = _segment_by_segment(
-            query, gathered[0], gathered[1], segments, scaling, sliding_window, softcap
+            query,
+            gathered[0],
+            gathered[1],
+            segments.query_starts,
+            keys.starts,
+            scaling,
+            sliding_window,
+            softcap,
         )
     return output[None], None
 
@@ -63,12 +71,13 @@ def _segment_by_segment(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    segments: Segments,
+    query_starts: Tensor,
+    key_starts: Tensor,
     scale: float,
     window: int | None,
     cap: float | None,
 ) -> Tensor:
-    queries, keys = segments.query_starts.diff().tolist(), segments.all.starts.diff().tolist()
+    queries, keys = query_starts.diff().tolist(), key_starts.diff().tolist()
     outputs = []
     for parts in zip(query.split(queries), key.split(keys), value.split(keys), strict=True):
         q, k, v = (part.transpose(0, 1)[None] for part in parts)

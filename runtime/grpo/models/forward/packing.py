@@ -4,7 +4,7 @@ import bisect
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -60,6 +60,14 @@ class Keys:
     """Each four numbers are a range of queries and a range of keys that they all attend to as well. It stays on the
     host, and begins with an empty block, so that compiled code need not tell a pack without any apart."""
 
+    @classmethod
+    def of(cls, own: list[np.ndarray], blocks: list[list[int]], device: torch.device) -> "Keys":
+        return cls(
+            _tensor(np.concatenate(own), np.int64, device),
+            _tensor(np.cumsum([0, *map(len, own)]), np.int32, device),
+            torch.tensor([0] * 4 + [*itertools.chain(*blocks)]),
+        )
+
 
 @dataclass(frozen=True)
 class Segments:
@@ -75,6 +83,9 @@ class Segments:
     levels: Levels
     last_of: torch.Tensor
     """For each episode, the segment in which it ends."""
+    window: int | None = None
+    windowed: Keys | None = None
+    """These leave out the keys that no query of a segment reaches through a sliding window of that size."""
 
 
 @dataclass
@@ -82,6 +93,8 @@ class Pack:
     input_ids: torch.Tensor
     position_ids: torch.Tensor
     segments: Segments
+    keys: list[tuple[np.ndarray, int]]
+    """For each segment, the positions of its keys and the number of its queries."""
     trained: torch.Tensor
     """The positions that predict a trained token. Each field below has one entry for each of these positions."""
     targets: torch.Tensor
@@ -109,6 +122,12 @@ class Pack:
     """Each image, with the pack's positions of its tokens."""
     rotary_positions: torch.Tensor | None = None
     """If an image lies in a grid, this takes the place of `position_ids`, with a row for each of three axes."""
+
+    def segments_within(self, window: int | None) -> Segments:
+        if not window:
+            return self.segments
+        reached = [keys[1 - window - queries :] for keys, queries in self.keys]
+        return replace(self.segments, window=window, windowed=Keys.of(reached, [], self.input_ids.device))
 
     def as_rows(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each whole episode as a row of positions, and the places of `trained` in the flattened rows.
@@ -208,6 +227,7 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
     segments, depths, paths = lay_out(episodes)
     keys = [paths[index][:end] for index, _, end in segments]
     previous = [np.append(-1, paths[index])[start:end] for index, start, end in segments]
+    queries = [end - start for _, start, end in segments]
     last = {index: number for number, (index, _, _) in enumerate(segments)}
 
     def in_pack_order(by_episode: Sequence[np.ndarray]) -> np.ndarray:
@@ -221,18 +241,7 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         trained.append(path[-len(written) :][written])
         targets.append(np.asarray(episode.token_ids)[written])
 
-    def tensor(values: ArrayLike, dtype: type) -> torch.Tensor:
-        host = torch.from_numpy(np.asarray(values, dtype=dtype))
-        # A copy from pinned memory is queued on the GPU, so the host can go on to the next pack.
-        return host.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else host
-
-    def keys_of(own: list[np.ndarray], blocks: list[list[int]]) -> Keys:
-        index, starts = np.concatenate(own), np.cumsum([0, *map(len, own)])
-        return Keys(
-            tensor(index, np.int64),
-            tensor(starts, np.int32),
-            torch.tensor([0] * 4 + [*itertools.chain(*blocks)]),
-        )
+    tensor = functools.partial(_tensor, device=device)
 
     def by_token(values: Iterable[ArrayLike | None], dtype: type = np.float32) -> torch.Tensor:
         """Give each trained token a value. Each episode supplies either one value, or one for each such token."""
@@ -266,9 +275,9 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         input_ids=tensor(in_pack_order(tokens), np.int64),
         position_ids=tensor(np.concatenate([np.arange(start, end) for _, start, end in segments]), np.int64),
         segments=Segments(
-            all=keys_of(keys, []),
-            near=keys_of(*without_long_prefixes(keys, list(map(len, previous)), LONG_PREFIX)),
-            query_starts=tensor(np.cumsum([0, *map(len, previous)]), np.int32),
+            all=Keys.of(keys, [], device),
+            near=Keys.of(*without_long_prefixes(keys, queries, LONG_PREFIX), device),
+            query_starts=tensor(np.cumsum([0, *queries]), np.int32),
             longest=max(map(len, keys)),
             previous=tensor(np.concatenate(previous), np.int64),
             levels=Levels(
@@ -277,6 +286,7 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
             ),
             last_of=tensor([last[index] for index in range(len(episodes))], np.int64),
         ),
+        keys=list(zip(keys, queries, strict=True)),
         trained=by_token(trained, np.int64),
         targets=by_token(targets, np.int64),
         temperatures=by_token(each.temperature for each in episodes),
@@ -292,6 +302,12 @@ def pack(episodes: list[Episode], device: torch.device, experts: Experts | None 
         rotary_positions=rotary,
         rewards=by_token(each.reward for each in episodes),
     )
+
+
+def _tensor(values: ArrayLike, dtype: type, device: torch.device) -> torch.Tensor:
+    host = torch.from_numpy(np.asarray(values, dtype=dtype))
+    # A copy from pinned memory is queued on the GPU, so the host can go on to the next pack.
+    return host.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else host
 
 
 def _levels(previous: list[np.ndarray], depths: list[int]) -> Iterator[tuple[list[int], np.ndarray]]:
