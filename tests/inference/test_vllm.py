@@ -23,6 +23,7 @@ from grpo.inference.vllm.process import VllmProcess
 from grpo.local.machine import gpu_variables
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing import telemetry
+from grpo.plumbing.child_server import comes_up
 from grpo.plumbing.http.connection import Connection, Refused, Unreachable
 from grpo.plumbing.http.serving import new_app
 from grpo.plumbing.settings import LOOPBACK, Settings, bind
@@ -31,15 +32,37 @@ from grpo.spec import parse_run
 from grpo.spec.plan import plan
 from grpo.spec.vllm_flags import OWNED
 
+NO_MEMORY = "ValueError: No available memory"
 
-def test_the_cause_of_a_failure_is_not_vllms_last_line():
-    lines = [
-        "(EngineCore) ERROR ValueError: No available memory",
-        "RuntimeError: Failed. See root cause above.",
-    ]
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ([f"(EngineCore) ERROR {NO_MEMORY}", "RuntimeError: Failed. See root cause above."], NO_MEMORY),
+        ([NO_MEMORY, *["EngineDeadError: An issue. See stack trace (above)."] * 500], NO_MEMORY),
+        (
+            [
+                "ValidationError: 1 validation error for VllmConfig",
+                "(APIServer)   Value error, No such backend [type=value_error, input_value=1]",
+                "    For further information visit the manual",
+            ],
+            "No such backend",
+        ),
+    ],
+    ids=["at its start", "with many requests in flight", "in its settings"],
+)
+def test_the_cause_of_a_failure_is_not_vllms_last_line(lines, cause):
     server = Server(["printf", "%s\n", *lines], dict(os.environ))
     server.wait()
-    assert server.cause() == "ValueError: No available memory"
+    assert server.cause() == cause
+
+
+def test_an_error_that_a_server_survived_at_its_start_is_not_the_cause_of_its_end():
+    server = Server(["sh", "-c", "echo 'ImportError: no codec'; exec sleep 60"], dict(os.environ))
+    until(lambda: server._error, "the error")
+    assert comes_up(server, SimpleNamespace(name="vLLM", call=lambda *_, **__: None))
+    server.end()
+    assert server.cause() == "it gave no reason"
 
 
 @pytest.mark.parametrize("imported", ["", "raise ImportError('no kernels')"])

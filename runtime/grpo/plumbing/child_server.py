@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 import threading
-from collections import deque
 
 import psutil
 
@@ -14,6 +13,11 @@ from grpo.plumbing.progress import own_progress
 from grpo.plumbing.waiting import Deadline
 
 END_SECONDS = 30
+
+_ERROR = re.compile(r"\b(\w+Error|error): .+|(?<=Value error, ).+?(?= \[type=|$)")
+"""The second form is pydantic's, which gives its reason on a line of its own."""
+_CONSEQUENCE = re.compile(r"See (root cause|stack trace)")
+"""vLLM prints such an error for each request in flight."""
 
 
 class ChildServer(subprocess.Popen[str]):
@@ -28,7 +32,7 @@ class ChildServer(subprocess.Popen[str]):
             stderr=subprocess.STDOUT,
             errors="replace",
         )
-        self._errors: deque[str] = deque(maxlen=20)
+        self._error: str | None = None
         self._relay = threading.Thread(target=self._relay_output, daemon=True)
         self._relay.start()
 
@@ -46,14 +50,16 @@ class ChildServer(subprocess.Popen[str]):
 
     def cause(self) -> str:
         self._relay.join(timeout=5)
-        causes = [each for each in self._errors if not re.search(r"See (root cause|stack trace)", each)]
-        return causes[-1] if causes else "it gave no reason"
+        return self._error or "it gave no reason"
+
+    def forget_error(self) -> None:
+        self._error = None
 
     def _relay_output(self) -> None:
         for line in self.stdout or ():
             sys.stderr.write(line)
-            if found := re.search(r"\b(\w+Error|error): .+", line):
-                self._errors.append(found[0])
+            if (found := _ERROR.search(line)) and not _CONSEQUENCE.search(line):
+                self._error = found[0]
 
 
 def comes_up(server: ChildServer, connection: Connection) -> bool:
@@ -61,6 +67,7 @@ def comes_up(server: ChildServer, connection: Connection) -> bool:
     while server.poll() is None:
         with contextlib.suppress(Unreachable):
             connection.call("GET", "/health", timeout=2)
+            server.forget_error()  # It has survived those of its start, such as a missing optional package.
             return True
         deadline.check(pause=0.5)
     return False
