@@ -117,19 +117,22 @@ def compared(own: Any, config: Any, served: Any, rank: int = 0, ranks: int = 1) 
     return "synced", ""
 
 
-def in_vllm(folder: Path, ranks: int = 1, **more: Any) -> tuple[Any, Any]:
+def engine_config(folder: Path, **more: Any) -> Any:
     from vllm import EngineArgs
+
+    arguments = {"dtype": "bfloat16", "enforce_eager": True, "max_model_len": 64, "skip_tokenizer_init": True}
+    # vLLM would import itself anew in another process for each type.
+    with mock.patch("vllm.model_executor.models.registry._run_in_subprocess", lambda inspect: inspect()):
+        return EngineArgs(str(folder), **arguments | more).create_engine_config()
+
+
+def in_vllm(folder: Path, ranks: int = 1, **more: Any) -> tuple[Any, Any]:
     from vllm.config import set_current_vllm_config
     from vllm.model_executor.model_loader import get_model_loader
     from vllm.model_executor.model_loader.utils import initialize_model
     from vllm.utils.torch_utils import set_default_torch_dtype
 
-    arguments = {"dtype": "bfloat16", "enforce_eager": True, "max_model_len": 64, "skip_tokenizer_init": True}
-    # vLLM would import itself anew in another process for each type.
-    with mock.patch("vllm.model_executor.models.registry._run_in_subprocess", lambda inspect: inspect()):
-        config = EngineArgs(
-            str(folder), tensor_parallel_size=ranks, **arguments | more
-        ).create_engine_config()
+    config = engine_config(folder, tensor_parallel_size=ranks, **more)
     config.load_config.use_tqdm_on_load = False
     with set_current_vllm_config(config), set_default_torch_dtype(torch.bfloat16):
         model = initialize_model(config)

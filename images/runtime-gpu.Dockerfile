@@ -8,7 +8,7 @@ RUN python3 -m pip list --format=freeze | cut -d= -f1 | tr 'A-Z_.' 'a-z--' >/opt
     && awk -F== 'NR == FNR {present[$1]; next} !($1 in present)' /opt/grpo/present.txt /opt/grpo/runtime.txt \
         >/opt/grpo/requirements.txt \
     && python3 -m pip install --no-cache-dir --no-deps -r /opt/grpo/requirements.txt \
-        bitsandbytes==0.50.2 fla-core==0.6.2
+        bitsandbytes==0.50.2 fla-core==0.6.2 num2words==0.5.14
 
 # s3fs and gcsfs each work with few versions of fsspec and botocore, so these replace the base's. boto3 follows botocore.
 RUN python3 -m pip install --no-cache-dir boto3 \

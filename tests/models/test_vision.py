@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 from dataclasses import replace
 
 import harness
@@ -32,6 +33,7 @@ from grpo.models.tokenizer import load_tokenizer
 from grpo.models.trained.wrapper import Wrapper
 from grpo.models.vision.families import VISION_FAMILIES, Sight
 from grpo.models.vision.tower import AHEAD, Tower
+from grpo.spec import SpecError
 from grpo.spec.training import Images
 
 A, B, C = (marks.inline(marks.data_url(encoded(each))) for each in (noise(0), noise(1), noise(2, 16, 40)))
@@ -99,6 +101,29 @@ def test_a_saved_model_has_the_originals_tensor_names(source_of, tmp_path, model
     assert saved.keys() == original.keys()
 
 
+@pytest.mark.parametrize(
+    ("model_type", "rope", "needed"),
+    [
+        ("qwen2_5_vl", {"type": "mrope", "mrope_section": [16, 24, 24]}, None),
+        ("qwen2_5_vl", {"mrope_section": [16, 24, 24], "mrope_interleaved": True}, "false"),
+        ("qwen3_vl", {"mrope_section": [24, 20, 20], "mrope_interleaved": True}, None),
+        ("qwen3_vl", {"mrope_section": [24, 20, 20]}, "true"),
+        ("qwen3_5", {"mrope_interleaved": True}, "true"),
+    ],
+)
+def test_a_config_from_which_vllm_would_take_other_positions_is_refused(tmp_path, model_type, rope, needed):
+    """The published files call these settings `rope_scaling`, and Qwen2.5-VL has them at the top."""
+    text = {"rope_scaling": {"rope_type": "default"} | rope}
+    settings = text if model_type == "qwen2_5_vl" else {"text_config": text}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type, **settings}))
+    source = Pretrained(str(tmp_path), None, images=Images())
+    if not needed:
+        assert Sight(source).placeholder == "<|image_pad|>"
+        return
+    with pytest.raises(SpecError, match=f"other positions than the trainer.*mrope_interleaved of {needed}"):
+        Sight(source)
+
+
 def test_every_family_has_a_tiny_model():
     assert set(FAMILIES) == set(VISION_FAMILIES)
 
@@ -130,13 +155,14 @@ def test_the_sampler_and_the_trainer_give_the_models_own_logprobs_and_gradient(s
     assert len(encodings) == len({image.content for each in episodes for image in each.images}) > 1
 
     reference = transformers.AutoModelForImageTextToText.from_pretrained(source.name)
-    expected = torch.cat([own_logprobs(reference, album.sight.processor, each) for each in episodes])
+    processor = album.sight.pixel_processor()
+    expected = torch.cat([own_logprobs(reference, processor, each) for each in episodes])
     torch.testing.assert_close(ours, expected, rtol=0, atol=2e-5)
     torch.testing.assert_close(batch.sampler_logprobs, expected.detach(), rtol=0, atol=2e-5)
     assert (
         plain.relative_error(plain.gradient(policy.model, ours), plain.gradient(reference, expected)) < 1e-4
     )
-    swapped = own_logprobs(reference, album.sight.processor, episodes[0]._replace(images=episodes[2].images))
+    swapped = own_logprobs(reference, processor, episodes[0]._replace(images=episodes[2].images))
     assert (swapped - expected[:5]).abs().max() > 1e-3
 
 

@@ -32,12 +32,13 @@ QWEN_PROCESSOR = {
     "max_pixels": 8192,
 }
 ROTARY = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
+INTERLEAVED = ROTARY | {"mrope_interleaved": True}
 SMOL_TOKENS = ["<|im_start|>", "<end_of_utterance>", "<image>", "<fake_token_around_image>", "<global-img>"]
 SMOL_TOKENS += [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
 SMOL_PROCESSOR = {"size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 16}}
 HYBRID = {
     "layer_types": ["linear_attention", "full_attention"],
-    "rope_parameters": ROTARY | {"partial_rotary_factor": 1.0},
+    "rope_parameters": INTERLEAVED | {"partial_rotary_factor": 1.0},
     **{f"linear_{name}": 2 for name in ("num_key_heads", "num_value_heads")},
     **{f"linear_{name}_head_dim": 8 for name in ("key", "value")},
 }
@@ -63,7 +64,7 @@ FAMILIES = {
         "qwen3_vl",
         QWEN_TOKENS,
         {
-            "text_config": {"rope_parameters": ROTARY},
+            "text_config": {"rope_parameters": INTERLEAVED},
             "vision_config": QWEN_TOWER | {"num_position_embeddings": 16, "deepstack_visual_indexes": [0]},
         },
         QWEN_PROCESSOR,

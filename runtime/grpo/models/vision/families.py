@@ -5,7 +5,7 @@ import json
 import math
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,7 @@ def _fewer_tiles(processor: Any, max_pixels: int) -> Size:
 class VisionFamily:
     processor: str
     """The module and the class of the image processor that uses Pillow, within `transformers.models`.
-    `AutoImageProcessor` is not asked, since in transformers 5.17 it wants PyTorch for some of these."""
+    In transformers 5.17, `AutoImageProcessor` finds some of these only if torchvision is installed."""
     placeholder: str
     """The token that the chat template writes for an image."""
     expansion: Callable[[Any, Any, int, int], Expansion]
@@ -74,13 +74,16 @@ class VisionFamily:
     """Takes the processor and `maxPixels`, and returns the processor's new `size`."""
     bidirectional: bool = False
     """Whether an image's tokens see each other. A pack cannot express that, so such a model takes the plain path."""
+    interleaved: bool | None = None
+    """If positions have three axes, this says whether the axes take turns among the rotary frequencies."""
 
 
 _QWEN = VisionFamily(
     "qwen2_vl.image_processing_pil_qwen2_vl:Qwen2VLImageProcessorPil", "<|image_pad|>", _grid, _fewer_pixels
 )
 VISION_FAMILIES = {
-    **dict.fromkeys(("qwen2_5_vl", "qwen3_vl", "qwen3_5", "qwen3_5_moe"), _QWEN),
+    "qwen2_5_vl": replace(_QWEN, interleaved=False),
+    **dict.fromkeys(("qwen3_vl", "qwen3_5", "qwen3_5_moe"), replace(_QWEN, interleaved=True)),
     "gemma3": VisionFamily(
         "gemma3.image_processing_pil_gemma3:Gemma3ImageProcessorPil",
         "<start_of_image>",
@@ -114,6 +117,14 @@ def why_blind(config: Any) -> str | None:
             f"{', '.join(VISION_FAMILIES)}; "
             'an imageField of "" leaves a column of images out'
         )
+    # vLLM follows the config in these, where transformers goes by the model's type.
+    if (interleaved := VISION_FAMILIES[config.model_type].interleaved) is not None:
+        rope = config.get_text_config().rope_parameters
+        if "mrope_section" not in rope or rope.get("mrope_interleaved", False) != interleaved:
+            return (
+                "vLLM would give them other positions than the trainer; the rope_parameters in the model's "
+                f"config.json need an mrope_section, and an mrope_interleaved of {json.dumps(interleaved)}"
+            )
     return None
 
 
@@ -130,10 +141,20 @@ class Sight:
 
     @functools.cached_property
     def processor(self) -> Any:
-        """It is the one that uses Pillow, which needs neither PyTorch nor torchvision."""
+        """This one counts an image's tokens. It uses Pillow, and needs neither PyTorch nor torchvision."""
+        return self._load(pkgutil.resolve_name(f"transformers.models.{self.family.processor}"))
+
+    def pixel_processor(self) -> Any:
+        """Return the processor that vLLM takes, since torchvision scales to slightly other pixels than Pillow."""
+        from transformers import AutoImageProcessor
+        from transformers.utils import is_torchvision_available
+
+        return self._load(AutoImageProcessor) if is_torchvision_available() else self.processor
+
+    def _load(self, kind: Any) -> Any:
         from transformers.image_utils import SizeDict
 
-        source, kind = self._source, pkgutil.resolve_name(f"transformers.models.{self.family.processor}")
+        source = self._source
         try:
             found = kind.from_pretrained(source.name, revision=source.revision)
         except Exception as error:

@@ -43,7 +43,7 @@ class Tower:
     def __init__(self, model: Any, source: Pretrained) -> None:
         assert source.images
         self._model, self.sight, self._trained = model, Sight(source), source.images.train_tower
-        self.source = source
+        self.source, self._processor = source, self.sight.pixel_processor()
         self.recomputes = False
         """Whether a trained tower runs again in the backward pass, instead of keeping its activations."""
         self._frozen = functools.lru_cache(KEPT_IMAGES)(torch.no_grad()(self._encode))
@@ -105,7 +105,7 @@ class Tower:
         return decoder(inputs_embeds=embeddings, **inputs)
 
     def _process(self, content: bytes) -> Any:
-        return self.sight.processor(images=[opened(content)], return_tensors="pt")
+        return self._processor(images=[opened(content)], return_tensors="pt")
 
     def _features(self, content: bytes) -> Tensor:
         if not self._trained:
