@@ -159,7 +159,9 @@ def slow_once(completions, trainer_state, **_):
         output={"mergedModel": False},
     )
     file, out = project(tmp_path, resource), tmp_path / "out"
-    assert re.search(r"warning: timed out: .*slow_once took over 3 s", succeeds("run", file, "-o", out))
+    # Several groups may reach the reward before the mark is there, and the warning then has their count.
+    warning = r"warning: timed out( \(\d+ times so far\))?: .*slow_once took over 3 s"
+    assert re.search(warning, succeeds("run", file, "-o", out))
     assert not (out / "final_model").exists()
 
     succeeds("export", out, adapter := tmp_path / "adapter", "--adapter")
