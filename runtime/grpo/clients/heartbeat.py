@@ -43,6 +43,10 @@ class Heartbeat:
         self._identity = self._identity.model_copy(update={"url": url, "inputs": inputs})
         self._news.set()
 
+    def stop_renewing(self, task: Task) -> None:
+        with self._lock:  # Comparing tasks lets other threads run, whose removals would shift the list.
+            self.tasks.remove(task)
+
     @property
     def roster(self) -> Roster:
         return self._rosters[-1]

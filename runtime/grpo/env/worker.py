@@ -121,7 +121,7 @@ class Worker:
             time.sleep(1)
             self._rollout.release(task)
         finally:
-            self._heartbeat.tasks.remove(task)
+            self._heartbeat.stop_renewing(task)
 
     def _complete(self, task: Task, start: Start) -> None:
         skips = task.kind == "train" and self._spec.training.skip_solved_after is not None
