@@ -1,19 +1,25 @@
 """The tasks whose leases a heartbeat renews, as a worker's threads end them."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
+import threading
 
 from grpo.clients.heartbeat import Heartbeat
 from grpo.clients.messages import Task
 from grpo.spec.plan import Role
 
 
-def test_tasks_that_end_together_take_only_their_own_leases(monkeypatch):
-    # A comparison of tasks runs Python code, during which another thread may go on.
-    monkeypatch.setattr(Task, "__eq__", lambda one, other: time.sleep(0.001) or one.slot == other.slot)
+def test_a_task_can_end_while_another_is_being_looked_for(monkeypatch):
     heartbeat = Heartbeat(None, Role.ENV, 10)
-    tasks = [Task(attempt=1, kind="train", step=1, slot=slot, tries=0) for slot in range(16)]
-    heartbeat.tasks += tasks
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(heartbeat.stop_renewing, tasks[1::2]))
-    assert [each.slot for each in heartbeat.tasks] == list(range(0, 16, 2))
+    heartbeat.tasks += [Task(attempt=1, kind="train", step=1, slot=slot, tries=0) for slot in range(3)]
+    first, second, _ = heartbeat.tasks
+    other = threading.Thread(target=heartbeat.stop_renewing, args=[first])
+
+    def equal_after_a_switch_of_threads(one, another):
+        if other.ident is None:
+            other.start()
+            other.join(0.2)
+        return one.slot == another.slot
+
+    monkeypatch.setattr(Task, "__eq__", equal_after_a_switch_of_threads)
+    heartbeat.stop_renewing(second)
+    other.join()
+    assert [each.slot for each in heartbeat.tasks] == [2]
