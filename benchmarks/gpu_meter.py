@@ -43,21 +43,24 @@ def kill_process_tree(process: subprocess.Popen[bytes]) -> None:
 
 
 def measure(
-    command: list[str], folder: Path, variables: dict[str, str], training: Training
+    command: list[str], folder: Path, variables: dict[str, str], training: Training, more_steps: int = 0
 ) -> dict[str, Any]:
-    """Run the command and return its figures. It is killed after `training.steps`, and so saves no model."""
+    """Run the command and return its figures. It is killed after `training.steps`, and so saves no model.
+
+    It first takes `more_steps`, which are not measured.
+    """
     step_count, started = training.steps, time.monotonic()
     memory_mib, busy_percent, first_step, done = [], [], None, 0
     with (
         (folder / "console.log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=variables) as process,
     ):
-        while done < step_count and process.poll() is None:
+        while done < step_count + more_steps and process.poll() is None:
             time.sleep(0.2)
             done = count_steps(folder)
             if done and first_step is None:
                 first_step = time.monotonic() - started
-            if reading := query_gpu("memory.used", "utilization.gpu"):
+            if done <= step_count and (reading := query_gpu("memory.used", "utilization.gpu")):
                 memory_mib.append(int(reading[0]))
                 busy_percent += [int(reading[1])] if COLD_STEPS <= done < step_count else []
         if process.poll() is None:

@@ -35,6 +35,14 @@ trl-long-2:
 trl-long-liger:
   options: [--liger, --correction=none, --micro-batch=4, --cache-fraction=0.5]
 
+# TRL's asynchronous trainer packs shared prompts once, samples while it trains, and keeps vLLM's caches across a sync.
+trl-async:
+  peer: trl_async
+  overrides: [training.maxStaleness=4]
+trl-async-1:
+  peer: trl_async
+  overrides: [training.maxStaleness=1]
+
 # Unsloth trains a LoRA adapter like that of our cases `lora` and `lora-merged`. It needs `unsloth`.
 unsloth:
   peer: unsloth

@@ -19,7 +19,7 @@ from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
 
 from benchmarks.catalog import CASES, PEERS, WORKLOADS, Case
-from benchmarks.common import REPOSITORY, add_set_option, training_command
+from benchmarks.common import BENCHMARKS_FOLDER, REPOSITORY, add_set_option, training_command
 from benchmarks.gpu_meter import describe_cpu, measure, query_gpu
 from grpo.models.pretrained import Pretrained, read_config
 from grpo.models.sizing.companions import Companions
@@ -119,15 +119,17 @@ def run_case(name: str, prompts: Path, args: argparse.Namespace) -> dict[str, An
     folder.mkdir(parents=True)
     caches = (args.caches or args.output / "caches") / (case.peer if case.is_peer else "grpo")
     variables = os.environ | {each: str(caches / each.lower()) for each in CACHE_VARIABLES}
-    if args.checkout and not case.is_peer:
-        paths = [str(args.checkout / "runtime"), os.environ.get("PYTHONPATH")]
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    paths = [args.checkout and not case.is_peer and args.checkout / "runtime", os.environ.get("PYTHONPATH")]
+    if args.profile:
+        paths.append(BENCHMARKS_FOLDER / "profiling")
+        variables |= {"PROFILED_RUN": str(folder), "PROFILED_STEP": str(args.steps + 2)}
+    variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     overrides = overrides_of(case, prompts, args)
     spec = load_run(workload, overrides).spec
     command = training_command(workload, folder, overrides, case.program)
     result = {"command": command, "empty_caches": not caches.exists()}
     measured = spec.training.model_copy(update={"steps": args.steps})
-    result |= check_token_limit(case, measure(command, folder, variables, measured))
+    result |= check_token_limit(case, measure(command, folder, variables, measured, 4 if args.profile else 0))
     if "steps" in result and not (case.is_peer or args.checkout):
         result["estimated_gpu_gib"] = estimated_gib(spec, folder)
     return result
@@ -172,6 +174,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--checkout",
         type=full_path,
         help="train our cases with the code in this folder, such as an earlier release's",
+    )
+    parser.add_argument(
+        "--profile", action="store_true", help="after the measured steps, time the GPU's kernels in one more"
     )
     add_set_option(parser, "override a field of the workload's spec in our own cases, but not for TRL")
 

@@ -53,7 +53,7 @@ class MetricsWriter(TrainerCallback):
     """This callback scores the completions, times each step, and writes the step's line of metrics.jsonl."""
 
     def __init__(self, file: Path, score: Callable[[str, str], float]) -> None:
-        self._file, self._score, self._row, self._since = file, score, {}, 0.0
+        self._file, self._score, self.row, self._since = file, score, {}, 0.0
 
     def reward(
         self,
@@ -67,9 +67,9 @@ class MetricsWriter(TrainerCallback):
         tokens = sum(
             written or map(len, completion_ids)
         )  # As in our own figure, a tool's replies do not count.
-        self._row = {"reward": statistics.fmean(rewards), "completion_tokens": tokens}
+        self.row = {"reward": statistics.fmean(rewards), "completion_tokens": tokens}
         # This time covers TRL's weight sync, its sampling, and any forward pass for the sampler's correction.
-        self._row["seconds_before_update"] = time.monotonic() - self._since
+        self.row["seconds_before_update"] = time.monotonic() - self._since
         return rewards
 
     def on_train_begin(self, *_: Any, model: torch.nn.Module, **__: Any) -> None:
@@ -78,7 +78,7 @@ class MetricsWriter(TrainerCallback):
 
     def on_step_end(self, *_: Any, model: torch.nn.Module, **__: Any) -> None:
         torch.cuda.synchronize()
-        row = self._row | {"step_seconds": time.monotonic() - self._since}
+        row = self.row | {"step_seconds": time.monotonic() - self._since}
         # The clock is stopped here, so checking the weights does not count toward any step's time.
         sums = parameter_sums(model)
         row["changed_tensors"] = int((sums != self._sums).sum())
@@ -86,6 +86,13 @@ class MetricsWriter(TrainerCallback):
         with self._file.open("a") as file:
             print(json.dumps(row), file=file)
         self._sums, self._since = sums, time.monotonic()
+
+
+def agent_of(spec: RunSpec, base: Path) -> type | None:
+    if not (agent := spec.environments[0].agent):
+        return None
+    file, name = agent.split(":")
+    return runpy.run_path(str(base / file))[name]
 
 
 def dataset_of(spec: RunSpec, base: Path) -> Dataset:

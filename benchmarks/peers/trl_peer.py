@@ -1,7 +1,6 @@
 """This module trains a simple GRPORun with TRL's GRPOTrainer and a vLLM in the same process."""
 
 import functools
-import runpy
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from trl.generation import vllm_generation
 from benchmarks.peers import trl_turns
 from benchmarks.peers.common import (
     MetricsWriter,
+    agent_of,
     dataset_of,
     option_parser,
     reward_of,
@@ -34,15 +34,12 @@ TUNED = {"generation_kwargs": {"detokenize": False}, "pad_to_multiple_of": 8}
 
 
 def rollout_of(spec: RunSpec, base: Path) -> Callable[..., dict[str, Any]] | None:
-    [environment] = spec.environments
-    if not environment.agent:
+    if not (agent := agent_of(spec, base)):
         return None
-    file, name = environment.agent.split(":")
-    agent = runpy.run_path(str(base / file))[name]
 
     def rollout(prompts: list[Any], trainer: GRPOTrainer) -> dict[str, Any]:
         generate = functools.partial(trainer.vllm_generation.generate, images=None, num_generations=1)
-        limits = environment.max_turns, spec.sampling.max_tokens
+        limits = spec.environments[0].max_turns, spec.sampling.max_tokens
         return trl_turns.play(prompts, generate, trainer.processing_class, agent, *limits)
 
     return rollout

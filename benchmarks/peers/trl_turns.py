@@ -5,6 +5,7 @@ for their replies together.
 """
 
 import asyncio
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,16 +15,23 @@ Generate = Callable[[list[list[int]]], tuple[Any, ...]]
 """This takes prompts, and returns what TRL's `VLLMGeneration.generate` does."""
 
 
+def render(tokenizer: Any, messages: list[Any]) -> list[int]:
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+
+
+@functools.cache
+def between_turns(tokenizer: Any, reply: str) -> list[int]:
+    """Return the tokens from the end of one turn to the start of the next."""
+    start = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    known = tokenizer.apply_chat_template(start, return_dict=False)
+    through_its_end = len(known) - known[::-1].index(tokenizer.eos_token_id)
+    return render(tokenizer, [*start, {"role": "user", "content": reply}])[through_its_end:]
+
+
 def play(
     prompts: list[Any], generate: Generate, tokenizer: Any, agent: type, max_turns: int, max_tokens: int
 ) -> dict[str, Any]:
-    def render(messages: list[Any], opens_a_turn: bool = True) -> list[int]:
-        return tokenizer.apply_chat_template(messages, add_generation_prompt=opens_a_turn, return_dict=False)
-
-    start = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
-    known = render(start, opens_a_turn=False)
-    through_its_end = len(known) - known[::-1].index(tokenizer.eos_token_id)
-    prompt_ids, agents = list(map(render, prompts)), [agent() for _ in prompts]
+    prompt_ids, agents = [render(tokenizer, each) for each in prompts], [agent() for _ in prompts]
     tokens, logprobs, mask = ([[] for _ in prompts] for _ in range(3))
 
     def add(index: int, ids: list[int], values: list[float], written: int) -> None:
@@ -48,7 +56,7 @@ def play(
         playing = []
         for index, step in zip(turns, asyncio.run(replies(turns)), strict=True):
             if step.observation is not None and turn < max_turns:
-                between = render([*start, {"role": "user", "content": step.observation}])[through_its_end:]
+                between = between_turns(tokenizer, step.observation)
                 if len(tokens[index]) + len(between) < max_tokens:
                     add(index, between, [0.0] * len(between), written=0)
                     playing.append(index)

@@ -27,7 +27,9 @@ LINEAR_MODULES = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj"
 
 
 def main() -> None:
-    args = option_parser(__doc__).parse_args()
+    parser = option_parser(__doc__)
+    parser.add_argument("--vllm-memory", type=float, default=0.15, help="the part of the GPU that vLLM takes")
+    args = parser.parse_args()
     spec, base = load_run(args.file, args.set).spec, args.file.parent
     lora = spec.training.lora or Lora()
     take_a_free_port()
@@ -37,7 +39,7 @@ def main() -> None:
         load_in_4bit=False,
         fast_inference=True,
         max_lora_rank=lora.rank,
-        gpu_memory_utilization=0.3,
+        gpu_memory_utilization=args.vllm_memory,
         use_gradient_checkpointing=False,
     )
     model = FastLanguageModel.get_peft_model(

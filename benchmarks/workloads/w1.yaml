@@ -2,7 +2,7 @@
 # `python -m benchmarks versus-trl` replaces the model and the dataset's path with those that it is given.
 apiVersion: grpo.dev/v1alpha1
 kind: GRPORun
-metadata: {name: w1}
+metadata: {name: w1, annotations: {stepTokens: "65000"}}
 spec:
   model: {name: Qwen/Qwen2.5-1.5B-Instruct}
   environments:

@@ -1,7 +1,7 @@
 # Workload W2 stands for reasoning. It is W1 with a limit of 4,096 tokens, for a model whose answers average 1,200.
 apiVersion: grpo.dev/v1alpha1
 kind: GRPORun
-metadata: {name: w2}
+metadata: {name: w2, annotations: {stepTokens: "310000"}}
 spec:
   model: {name: Qwen/Qwen2.5-1.5B-Instruct}
   environments:

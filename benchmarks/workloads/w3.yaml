@@ -1,7 +1,7 @@
 # Workload W3 stands for documents. The benchmark joins GSM8K's questions into prompts of `promptTokens`, each different.
 apiVersion: grpo.dev/v1alpha1
 kind: GRPORun
-metadata: {name: w3, annotations: {promptTokens: "6000"}}
+metadata: {name: w3, annotations: {promptTokens: "6000", stepTokens: "130000"}}
 spec:
   model: {name: Qwen/Qwen2.5-1.5B-Instruct}
   environments:

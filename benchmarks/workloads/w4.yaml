@@ -2,7 +2,7 @@
 # The benchmark joins GSM8K's questions into prompts of `promptTokens`.
 apiVersion: grpo.dev/v1alpha1
 kind: GRPORun
-metadata: {name: w4, annotations: {promptTokens: "1000"}}
+metadata: {name: w4, annotations: {promptTokens: "1000", stepTokens: "470000"}}
 spec:
   model: {name: Qwen/Qwen2.5-1.5B-Instruct}
   environments:

@@ -9,12 +9,12 @@ import pytest
 import tiny_model
 import torch
 from benchmarks.tiny_configs import tiny_config
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
 from grpo.models.experts import Experts
-from grpo.models.forward import attention, flash, packing
+from grpo.models.forward import attention, cudnn, flash, packing
 from grpo.models.forward.packing import Episode, micro_batches, pack
 
 TOKENS = st.lists(st.integers(3, 5), min_size=1, max_size=4)
@@ -67,7 +67,8 @@ def scores_of(q, k, scale, mask):
 
 def kernel(q, k, v, scale, mask):
     scores, v = scores_of(q, k, scale, mask), v.repeat_interleave(q.shape[1] // k.shape[1], 1)
-    return torch.einsum("hqk,khd->qhd", scores.softmax(2), v).contiguous(), scores.logsumexp(2)
+    output = torch.einsum("hqk,khd->qhd", scores.softmax(2).nan_to_num(), v)  # A query may have no keys.
+    return output.contiguous(), scores.logsumexp(2)
 
 
 def backward_kernel(tensors, scale, mask):
@@ -99,6 +100,8 @@ def as_on_a_gpu(long_prefix):
 
 @settings(max_examples=20)
 @given(branches(), st.integers(1, 3))
+@example(plain.ragged_episodes([6], [2, 3]), 3)
+@example(plain.ragged_episodes([2, 6, 7], [2, 3]), 3)
 def test_long_prefixes_are_attended_to_where_they_lie_with_the_same_result(episodes, long_prefix):
     own, policy = models("qwen2")
     with as_on_a_gpu(long_prefix):
@@ -158,8 +161,17 @@ def test_what_the_warm_up_compiles_serves_packs_of_any_other_shape(model_type, m
 
 def test_the_keys_of_a_long_prompt_are_not_copied_for_its_samples():
     batch = pack(plain.ragged_episodes([32_000], [100] * 16), plain.CPU)
-    assert len(batch.segments.near.index) == len(batch.input_ids) == 33_599
-    assert batch.segments.near.blocks.tolist()[4:] == [31_999, 33_599, 0, 31_999]
+    assert (len(batch.segments.near.index), len(batch.input_ids)) == (1600, 33_599)
+    assert batch.segments.near.blocks.view(-1, 4).tolist()[1:] == [
+        [0, 31_999, 0, 31_999],
+        [31_999, 33_599, 0, 31_999],
+    ]
+
+
+def test_prompts_of_any_length_need_few_plans_of_cudnn_and_little_padding():
+    padded = {length: cudnn.padded_length(length) for length in range(packing.LONG_PREFIX, 2**15)}
+    assert len(set(padded.values())) == 61
+    assert all(0 <= size - length < max(256, length / 16) for length, size in padded.items())
 
 
 @given(branches())

@@ -1,15 +1,19 @@
 """Runs vLLM's own command line in a child process, which imports vLLM before it is given its arguments.
 
-Those imports take many seconds, and so go on while the role still waits for the run's inputs.
+Those imports take many seconds, and so go on while the role still waits for the run's inputs. They are also made
+only once: vLLM's other processes are forks of that child.
 """
 
 import contextlib
+import functools
 import json
+import multiprocessing
 import os
 import runpy
 import subprocess
 import sys
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 from grpo.inference.server import Server
 from grpo.plumbing.http.serving import KEEP_ALIVE_SECONDS
@@ -40,8 +44,26 @@ class VllmProcess(Server):
         return self
 
 
+def in_a_fork(function: Callable[[], Any], otherwise: Callable[[Callable[[], Any]], Any]) -> Any:
+    """Return what `function` returns in a fork of this process. If that fails, it is passed to `otherwise`."""
+    receiving, sending = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sending.send(function()))
+    with sending:
+        child.start()
+    try:
+        return receiving.recv()
+    except EOFError:
+        return otherwise(function)
+    finally:
+        child.join()
+
+
 if __name__ == "__main__":
     with uncollected():
         import vllm.entrypoints.cli.serve  # noqa: F401
+        from vllm.model_executor.models import registry
+    # vLLM inspects a model's class in a new process, to keep CUDA out of this one.
+    if own := getattr(registry, "_run_in_subprocess", None):
+        registry._run_in_subprocess = functools.partial(in_a_fork, otherwise=own)
     sys.argv = ["vllm", "serve", *json.load(sys.stdin)]
     runpy.run_module("vllm.entrypoints.cli.main", run_name="__main__")

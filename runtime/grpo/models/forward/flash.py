@@ -4,7 +4,8 @@ The kernel's causal mask ends at the last key, as a segment needs. The public `v
 and does not promise such a mask when there are more keys than queries.
 
 A segment's keys are gathered for it, except those of a long prefix. Its queries attend to these where they lie, in a
-block without a mask, and the results are merged by their logsumexps.
+block without a mask, and the results are merged by their logsumexps. A long prompt attends to itself in a block of
+its own too, for which cuDNN has a faster kernel.
 """
 
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from grpo.models.forward import cudnn
 
 
 class Mask(NamedTuple):
@@ -49,6 +52,21 @@ def _window(mask: Mask) -> dict[str, int]:
     return {"window_size_left": mask.left, "window_size_right": 0}
 
 
+def _causal_kernel(q: Tensor, k: Tensor, v: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    return cudnn.forward(q, k, v, scale) if cudnn.suits(q, k, v) else _kernel(q, k, v, scale, _one_segment(q))
+
+
+def _causal_backward_kernel(tensors: list[Tensor], scale: float) -> list[Tensor]:
+    if cudnn.suits(*tensors[1:4]):
+        return cudnn.backward(tensors, scale)
+    return _backward_kernel([each.contiguous() for each in tensors], scale, _one_segment(tensors[0]))
+
+
+def _one_segment(q: Tensor) -> Mask:
+    starts = torch.arange(2, dtype=torch.int32, device=q.device) * len(q)
+    return Mask(starts, starts, len(q), -1)
+
+
 def _blocks(blocks: Tensor) -> Iterator[tuple[slice, slice]]:
     for first, end, first_key, keys_end in blocks.view(-1, 4).tolist():
         if first < end:
@@ -71,6 +89,9 @@ def flash(
 ) -> tuple[Tensor, Tensor]:
     output, total = _kernel(q, gathered_k, gathered_v, scale, Mask(query_starts, key_starts, longest, left))
     for queries, keys in _blocks(blocks):
+        if queries == keys:
+            output[queries], total[:, queries] = _causal_kernel(q[queries], k[keys], v[keys], scale)
+            continue
         part, own = _kernel(q[queries], k[keys], v[keys], scale, None)
         share = (own - total[:, queries]).sigmoid().T[..., None]
         output[queries] = torch.lerp(output[queries].float(), part.float(), share)
@@ -90,7 +111,12 @@ def _flash_backward(
     for queries, keys in _blocks(blocks):
         tensors = [gradient[queries], q[queries], k[keys], v[keys], output[queries], total[:, queries]]
         sums = (found[0][queries], found[3][keys], found[4][keys])
-        for into, part in zip(sums, _backward_kernel(tensors, scale, None), strict=True):
+        parts = (
+            _causal_backward_kernel(tensors, scale)
+            if queries == keys
+            else _backward_kernel(tensors, scale, None)
+        )
+        for into, part in zip(sums, parts, strict=True):
             into += part
     return found
 

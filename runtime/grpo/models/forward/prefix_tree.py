@@ -130,18 +130,23 @@ def without_long_prefixes(
     """Take from each segment's keys the earlier segments that have at least `least` tokens.
 
     Returns the other keys, and the blocks that make up for the missing ones: a range of queries, then one of keys.
+    A long segment that begins a sequence is left no keys at all. Its block has the same range twice, and is causal.
     """
     bounds = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
     near, blocks = list(keys), list[list[int]]()
+    causal = []
     for first, end in (each for each in bounds if each[1] - each[0] >= least):
         for number, (start, stop) in enumerate(bounds):
-            if start >= end and (at := near[number].searchsorted(first)) < near[number].searchsorted(end):
+            if start == first == keys[number][0]:
+                near[number] = keys[number][:0]
+                causal.append([first, end, first, end])
+            elif start >= end and (at := near[number].searchsorted(first)) < near[number].searchsorted(end):
                 near[number] = np.delete(near[number], slice(at, at + end - first))
                 if blocks and blocks[-1][1:] == [start, first, end]:
                     blocks[-1][1] = stop
                 else:
                     blocks.append([start, stop, first, end])
-    return near, blocks
+    return near, causal + blocks
 
 
 def _longest_share(episodes: Sequence[Episode], index: int) -> tuple[int, int]:
