@@ -21,18 +21,19 @@ from benchmarks.common import print_result
 from benchmarks.gpu_meter import kill_process_tree
 from grpo.clients.messages import Completion
 from grpo.clients.replica import LABEL, Generation, generate
-from grpo.inference.vllm.arguments import SPEED_FLAGS, UNSPLIT_FLAG
+from grpo.inference.vllm.arguments import SPEED_FLAGS, UNSPLIT_FLAG, graph_flags
 from grpo.plumbing.http.connection import Connection, Unreachable
 from grpo.plumbing.settings import LOOPBACK, free_port
 
 PROMPTS, GROUP_SIZE, MAX_TOKENS, ROUNDS = 32, 8, 512, 3
 
 FLAGS = [
-    *(f"{name}={value}" for name, value in SPEED_FLAGS.items()),
+    *(f"{name}={value}" for name, value in (SPEED_FLAGS | graph_flags(PROMPTS * GROUP_SIZE)).items()),
     *f"{UNSPLIT_FLAG}=1 --max-model-len=1024 --max-num-seqs={PROMPTS * GROUP_SIZE} --enable-scale-out".split(),
     "--kv-cache-memory-bytes=4G",
     "--gpu-memory-utilization=0.05",
     "--async-scheduling",
+    "--worker-extension-cls=grpo.inference.extension.WorkerExtension",
     "--scheduler-cls=grpo.inference.vllm.scheduler.BundlingScheduler",
     "--logprobs-mode=processed_logprobs",
 ]

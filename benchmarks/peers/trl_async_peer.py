@@ -23,7 +23,7 @@ from trl.trainer.async_grpo_trainer import AsyncGRPOTrainer, AsyncRolloutLoop, R
 from benchmarks.peers.common import MetricsWriter, agent_of, dataset_of, option_parser, reward_of
 from benchmarks.peers.trl_turns import between_turns, render
 from grpo.clients.replica import GENERATE
-from grpo.inference.vllm.arguments import SPEED_FLAGS
+from grpo.inference.vllm.arguments import SPEED_FLAGS, graph_flags
 from grpo.models.forward.flash import flash
 from grpo.models.sizing.memory import cache_bytes, sequences_in_flight
 from grpo.models.sizing.shape import Shape
@@ -79,16 +79,20 @@ class Loop(AsyncRolloutLoop):
 def start_vllm(spec: RunSpec, port: int) -> None:
     """It gets the cache that ours has, and those of our flags that need none of our code."""
     shape, context = Shape.of(AutoConfig.from_pretrained(spec.model.name)), spec.inference.max_model_len
-    flags = SPEED_FLAGS | {
-        "--host": LOOPBACK,
-        "--port": port,
-        "--max-model-len": context,
-        "--max-num-seqs": sequences_in_flight(spec),
-        "--kv-cache-memory-bytes": cache_bytes(shape, spec, context, torch.cuda.mem_get_info()[1]),
-        "--gpu-memory-utilization": 0.05,
-        "--stream-interval": 64,
-        "--weight-transfer-config": json.dumps({"backend": "nccl"}),
-    }
+    flags = (
+        SPEED_FLAGS
+        | graph_flags(sequences_in_flight(spec))
+        | {
+            "--host": LOOPBACK,
+            "--port": port,
+            "--max-model-len": context,
+            "--max-num-seqs": sequences_in_flight(spec),
+            "--kv-cache-memory-bytes": cache_bytes(shape, spec, context, torch.cuda.mem_get_info()[1]),
+            "--gpu-memory-utilization": 0.05,
+            "--stream-interval": 64,
+            "--weight-transfer-config": json.dumps({"backend": "nccl"}),
+        }
+    )
     command = [
         sys.executable,
         "-m",

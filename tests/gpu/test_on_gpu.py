@@ -46,7 +46,7 @@ OWN_SHAPES = {"qwen3_moe": _EXPERTS, "qwen3_5_text": _HYBRID, "qwen3_5_moe_text"
     ("model_type", "changes"), [("qwen2", {}), ("mistral", {"sliding_window": 40}), ("qwen3_5_text", _HYBRID)]
 )
 def test_the_compiled_flash_path_gives_the_plain_gradient(model_type, changes):
-    episodes = plain.ragged_episodes([1, 150, LONG_PREFIX + 33], [1, 200, 17], 0.7)
+    episodes = plain.ragged_episodes([1, 150, LONG_PREFIX + 33, 2 * LONG_PREFIX + 33], [1, 200, 17], 0.7)
     reference = tiny_model.make_model(model_type, **SHAPE | changes).cuda()
     expected = plain.logprobs(reference, episodes)
     policy = plain.policy(tiny_model.make_model(model_type, **SHAPE | changes).cuda().bfloat16())

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
+import numpy as np
 import pytest
 import seeing_model
 import tiny_model
@@ -15,11 +16,12 @@ import torch
 from harness import document, inputs, merged, served, spec, until
 
 from grpo.clients.messages import Version
-from grpo.clients.replica import ALIVE, GENERATE, LABEL, Generation, ReplicaControl
+from grpo.clients.replica import ALIVE, GENERATE, LABEL, Generation, Logprobs, ReplicaControl
 from grpo.inference.gate import VllmGate
 from grpo.inference.server import Server
 from grpo.inference.vllm import arguments
-from grpo.inference.vllm.process import VllmProcess
+from grpo.inference.vllm.packed_logprobs import packing
+from grpo.inference.vllm.process import VllmProcess, in_a_fork
 from grpo.local.machine import gpu_variables
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing import telemetry
@@ -69,6 +71,8 @@ def test_an_error_that_a_server_survived_at_its_start_is_not_the_cause_of_its_en
 def test_vllm_is_imported_before_it_gets_its_arguments(tmp_path, monkeypatch, imported):
     (cli := tmp_path / "vllm/entrypoints/cli").mkdir(parents=True)
     (cli / "serve.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w').close()\n{imported}")
+    (models := tmp_path / "vllm/model_executor/models").mkdir(parents=True)
+    (models / "registry.py").touch()
     (cli / "main.py").write_text("import sys\nraise ValueError(sys.argv[1:])")
     for package in (cli, *cli.parents[:2]):
         (package / "__init__.py").touch()
@@ -81,6 +85,28 @@ def test_vllm_is_imported_before_it_gets_its_arguments(tmp_path, monkeypatch, im
     assert server.cause() == (
         "ImportError: no kernels" if imported else "ValueError: ['serve', 'a model', '--flag=é']"
     )
+
+
+def test_a_model_is_inspected_in_a_fork_and_in_vllms_own_way_if_that_fails():
+    assert in_a_fork(os.getppid, otherwise=None) == os.getpid()
+    assert in_a_fork(lambda: os._exit(1), otherwise=lambda _: "its own way") == "its own way"
+
+
+@pytest.mark.parametrize(
+    ("ids", "values", "packed"),
+    [
+        ([[5], [6]], [[-0.1], [-7.0]], True),
+        ([[5], [7]], [[-0.1], [-7.0]], False),
+        ([[5, 1], [6, 1]], [[-0.1, -3], [-7.0, -3]], False),
+        ([[5], [6]], [[-0.1], [-np.inf]], False),
+        ([[5], [6]], [[-0.1], [np.nan]], False),
+    ],
+)
+def test_only_the_sound_logprobs_of_the_sampled_tokens_are_packed(ids, values, packed):
+    rows = (np.array(ids), np.array(values, np.float32), None)
+    render = packing(AsyncMock(return_value=[b"{}"]))
+    [text] = asyncio.run(render([5, 6], SimpleNamespace(rows=lambda: rows), None))
+    assert Logprobs.model_validate_json(text).packed == (rows[1][:, 0].tolist() if packed else None)
 
 
 @pytest.fixture
@@ -119,7 +145,23 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
         *OWNED,
         *arguments.SPEED_FLAGS,
         arguments.UNSPLIT_FLAG,
+        *arguments.graph_flags(1),
     }
+
+
+@pytest.mark.parametrize(("prompts", "largest"), [(1, 64), (35, 560), (500, 1024)])
+def test_the_fullest_batch_has_a_cuda_graph(command, model, prompts, largest):
+    given = command(model, training={"promptsPerStep": prompts, "maxStaleness": 1}, sampling={"groupSize": 8})
+    flags = dict(each.partition("=")[::2] for each in given)
+    sizes = json.loads(flags["--compilation-config.decode_cudagraph_capture_request_sizes"])
+    assert sizes == sorted(set(sizes)) and sizes[-1] == int(flags["--max-num-seqs"]) == largest
+
+
+@pytest.mark.parametrize("extra", [["-cc", "{}"], ["--cudagraph_capture_sizes", "8"], ["-cc.mode=0"]])
+def test_a_users_own_graphs_take_the_place_of_ours(command, model, extra):
+    assert not any(
+        "cudagraph_capture_request" in each for each in command(model, inference={"extraArgs": extra})
+    )
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def as_on_a_gpu(long_prefix):
 
 @settings(max_examples=20)
 @given(branches(), st.integers(1, 3))
-@example(plain.ragged_episodes([6], [2, 3]), 3)
+@example(plain.ragged_episodes([7], [2, 3]), 3)
 @example(plain.ragged_episodes([2, 6, 7], [2, 3]), 3)
 def test_long_prefixes_are_attended_to_where_they_lie_with_the_same_result(episodes, long_prefix):
     own, policy = models("qwen2")
@@ -169,8 +169,8 @@ def test_the_keys_of_a_long_prompt_are_not_copied_for_its_samples():
 
 
 def test_prompts_of_any_length_need_few_plans_of_cudnn_and_little_padding():
-    padded = {length: cudnn.padded_length(length) for length in range(packing.LONG_PREFIX, 2**15)}
-    assert len(set(padded.values())) == 61
+    padded = {length: cudnn.padded_length(length) for length in range(2 * packing.LONG_PREFIX, 2**15)}
+    assert len(set(padded.values())) == 57
     assert all(0 <= size - length < max(256, length / 16) for length, size in padded.items())
 
 

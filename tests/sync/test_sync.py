@@ -256,7 +256,7 @@ def test_the_check_fails_for_a_replica_that_computes_something_else_with_the_rig
 
 def test_the_check_lets_a_sleeping_replica_sleep_before_each_round(replica, tmp_path, monkeypatch):
     trainer, sleeps = Trainer(replica), []
-    monkeypatch.setattr(trainer.synced, "make_way", lambda: sleeps.append(replica.url))
+    monkeypatch.setattr(trainer.synced, "release_gpu_memory", lambda: sleeps.append(replica.url))
     trainer.check(tmp_path, rounds=3)
     assert len(sleeps) == 3
 

@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
+from grpo.clients import messages
 from grpo.clients.messages import Completion, Placed, Version
 from grpo.clients.packed import Bytes
 from grpo.plumbing.errors import FatalError
@@ -53,7 +54,9 @@ class Logprob(TypedDict):
 
 
 class Logprobs(BaseModel):
-    content: list[Logprob]
+    content: list[Logprob] = []
+    packed: messages.Logprobs | None = None
+    """Our addition to vLLM gives this in the place of `content`."""
 
 
 class Span(BaseModel):
@@ -115,7 +118,7 @@ def generate(
             Completion(
                 token_ids=choice.token_ids,
                 images=list(request.images),
-                logprobs=[each["logprob"] for each in choice.logprobs.content],
+                logprobs=choice.logprobs.packed or [each["logprob"] for each in choice.logprobs.content],
                 temperature=request.temperature,
                 finish_reason=choice.finish_reason,
                 oldest=adapter or Version.parse(answer.cache_version or choice.weight_versions[0].version),

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from grpo.inference.vllm import routing_rows
+from grpo.inference.vllm import routing_rows, sampler_tuning
 from grpo.models.tensors.vllm_names import blocks_of, checkpoint_views
 from grpo.plumbing.telemetry import gpu_memory
 from grpo.sync import checkpoint, lora, proof, shared
@@ -17,10 +17,10 @@ class WorkerExtension:
     def init_worker_extension(self: Any) -> None:
         """vLLM calls this as a worker starts. Our scheduler is named only for a release whose insides are known."""
         config = self.vllm_config
-        if config.aux_output_config.enabled and str(config.scheduler_config.scheduler_cls).startswith(
-            "grpo."
-        ):
-            routing_rows.install()
+        if str(config.scheduler_config.scheduler_cls).startswith("grpo."):
+            sampler_tuning.install()
+            if config.aux_output_config.enabled:
+                routing_rows.install()
 
     def grpo_fingerprints(self: Any, wholes: dict[str, proof.Shape]) -> proof.Fingerprints:
         """`wholes` has the shapes of the trainer's tensors if the replica splits them, and is empty otherwise."""

@@ -89,12 +89,11 @@ class SyncedReplicas:
             self._published = (version, holders)
         return seconds
 
-    def make_way(self) -> None:
-        """With `weightSync.sleep` or `pause`, stop each replica until its next sync, so that the trainer can work."""
-        settings = self._settings.spec.weight_sync
-        for state in self._replicas.values() if settings.sleep or settings.pause else ():
-            stop = state.control.sleep if settings.sleep else state.control.pause
-            self._heartbeat.call_while_alive(state.peer.url, stop)
+    def release_gpu_memory(self) -> None:
+        """With `weightSync.sleep`, put each replica to sleep until its next sync, so that the trainer can work."""
+        if self._settings.spec.weight_sync.sleep:
+            for state in self._replicas.values():
+                self._heartbeat.call_while_alive(state.peer.url, state.control.sleep)
 
     def changed_tensors(self, version: Version) -> int | None:
         """Count the tensors that differ from the previous version's. Both versions must have been synced."""

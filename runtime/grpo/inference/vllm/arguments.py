@@ -34,6 +34,35 @@ UNSPLIT_FLAG, UNSPLIT_TOKENS = "--attention-config.flash_attn_max_num_splits_for
 """FlashAttention 3 may split a context, and each layer then runs a kernel to join the parts. The flag turns that
 off for contexts of up to this many tokens, which do not need it."""
 
+DECODE_SIZES = (
+    1,
+    2,
+    4,
+    8,
+    16,
+    24,
+    32,
+    48,
+    64,
+    96,
+    128,
+    160,
+    192,
+    224,
+    256,
+    320,
+    384,
+    448,
+    512,
+    640,
+    768,
+    896,
+)
+PREFILL_SIZES = (64, 128, 256, 384, 512, 768, 1024)
+"""vLLM captures a CUDA graph for each of these numbers of samples, and of tokens in a step that also reads prompts.
+Its own sizes are three times as many, which slows its start, and end at 512."""
+GRAPH_FLAGS = ("--compilation-config", "-cc", "--cudagraph-capture-sizes", "--max-cudagraph-capture-size")
+
 LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """The sizes of adapter slot that vLLM offers."""
 
@@ -51,6 +80,17 @@ def scheduler_class(inference: Inference) -> str | None:
         log.warning("using vLLM's stock scheduler, since the bundling one does not know vLLM %s", release)
         return None
     return "grpo.inference.vllm.scheduler.BundlingScheduler"
+
+
+def graph_flags(sequences: int) -> dict[str, object]:
+    sizes = {
+        "decode_cudagraph_capture_request_sizes": [
+            *(each for each in DECODE_SIZES if each < sequences),
+            sequences,
+        ],
+        "prefill_cudagraph_capture_token_sizes": PREFILL_SIZES,
+    }
+    return {f"--compilation-config.{name}": json.dumps(each) for name, each in sizes.items()}
 
 
 def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str, object]:
@@ -72,12 +112,15 @@ def flags(settings: Settings, model: Pretrained, max_model_len: int) -> dict[str
         "--async-scheduling": True,
         "--worker-extension-cls": "grpo.inference.extension.WorkerExtension",
     }
-    own_attention = any(
-        spelling_in(each, flag) for each in inference.extra_args for flag in ("--attention-config", "-ac")
-    )
-    # The flag is left out if the user configures attention, because a dotted flag would replace their JSON.
-    if max_model_len <= UNSPLIT_TOKENS and not own_attention:
+
+    def given(*names: str) -> bool:
+        return any(spelling_in(each, name) for each in inference.extra_args for name in names)
+
+    # These are left out if the user configures the same, because a dotted flag would replace their JSON.
+    if max_model_len <= UNSPLIT_TOKENS and not given("--attention-config", "-ac"):
         chosen[UNSPLIT_FLAG] = 1
+    if not given(*GRAPH_FLAGS):
+        chosen |= graph_flags(sequences_in_flight(settings.spec))
     if inference.data_parallel > 1:
         # vLLM would start an API server for each copy, but the gate keeps its state in a single process.
         chosen["--api-server-count"] = 1

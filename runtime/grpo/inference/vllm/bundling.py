@@ -29,11 +29,18 @@ class _Bundle(NamedTuple):
 
 def _inserted(rows: Any, places: list[int], held: list[Held]) -> Any:
     """Return vLLM's `LogprobsLists` with a row for each held token, in front of the row that `places` names."""
-    tokens, logprobs, ranks = map(np.array, zip(*held, strict=True))
+    order = np.argsort([*places, *range(len(rows.logprobs))], kind="stable")
+
+    def joined(added: tuple[Any, ...], own: np.ndarray) -> np.ndarray:
+        both = np.empty((len(order), *own.shape[1:]), own.dtype)
+        both[: len(added)].T[:], both[len(added) :] = added, own
+        return both[order]
+
+    tokens, logprobs, ranks = zip(*held, strict=True)
     return rows._replace(
-        logprob_token_ids=np.insert(rows.logprob_token_ids, places, tokens[:, None], axis=0),
-        logprobs=np.insert(rows.logprobs, places, logprobs[:, None], axis=0),
-        sampled_token_ranks=np.insert(rows.sampled_token_ranks, places, ranks),
+        logprob_token_ids=joined(tokens, rows.logprob_token_ids),
+        logprobs=joined(logprobs, rows.logprobs),
+        sampled_token_ranks=joined(ranks, rows.sampled_token_ranks),
     )
 
 

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from grpo.inference.server import Server
+from grpo.inference.vllm import packed_logprobs
 from grpo.plumbing.http.serving import KEEP_ALIVE_SECONDS
 from grpo.plumbing.imports import uncollected
 from grpo.plumbing.settings import LOOPBACK, Settings
@@ -66,4 +67,8 @@ if __name__ == "__main__":
     if own := getattr(registry, "_run_in_subprocess", None):
         registry._run_in_subprocess = functools.partial(in_a_fork, otherwise=own)
     sys.argv = ["vllm", "serve", *json.load(sys.stdin)]
+    if any(
+        each.startswith("--scheduler-cls=grpo.") for each in sys.argv
+    ):  # This release's insides are known.
+        packed_logprobs.install()
     runpy.run_module("vllm.entrypoints.cli.main", run_name="__main__")

@@ -130,14 +130,15 @@ def without_long_prefixes(
     """Take from each segment's keys the earlier segments that have at least `least` tokens.
 
     Returns the other keys, and the blocks that make up for the missing ones: a range of queries, then one of keys.
-    A long segment that begins a sequence is left no keys at all. Its block has the same range twice, and is causal.
+    A segment of twice that length that begins a sequence is left no keys at all. It gets a causal block, which has
+    the same range twice.
     """
     bounds = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
     near, blocks = list(keys), list[list[int]]()
     causal = []
     for first, end in (each for each in bounds if each[1] - each[0] >= least):
         for number, (start, stop) in enumerate(bounds):
-            if start == first == keys[number][0]:
+            if start == first == keys[number][0] and end - first >= 2 * least:
                 near[number] = keys[number][:0]
                 causal.append([first, end, first, end])
             elif start >= end and (at := near[number].searchsorted(first)) < near[number].searchsorted(end):
