@@ -18,6 +18,10 @@ asynchronous:
 kept-caches:
   overrides: [training.maxStaleness=4, training.stragglers=replace, weightSync.keepCaches=true]
 
+# This is `kept-caches`, but sampling may run only one step ahead.
+kept-caches-1:
+  overrides: [training.maxStaleness=1, training.stragglers=replace, weightSync.keepCaches=true]
+
 # This repeats `shared` on the compile caches that the earlier cases left, and also saves a checkpoint.
 warm:
   overrides: [checkpoint.everySteps=6]

@@ -28,7 +28,7 @@ LINEAR_MODULES = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj"
 
 def main() -> None:
     parser = option_parser(__doc__)
-    parser.add_argument("--vllm-memory", type=float, default=0.15, help="the part of the GPU that vLLM takes")
+    parser.add_argument("--vllm-memory", type=float, default=0.12, help="the part of the GPU that vLLM takes")
     args = parser.parse_args()
     spec, base = load_run(args.file, args.set).spec, args.file.parent
     lora = spec.training.lora or Lora()
