@@ -5,7 +5,7 @@ Unsloth needs older releases of TRL and transformers than the other peers do.
 
 import os
 
-os.environ["UNSLOTH_DISABLE_STATISTICS"] = "1"
+os.environ.update(UNSLOTH_DISABLE_STATISTICS="1", UNSLOTH_VLLM_FP32_LM_HEAD="0")
 
 # Unsloth patches TRL and transformers, so it comes first.
 from unsloth import FastLanguageModel  # isort: skip
@@ -38,6 +38,8 @@ def main() -> None:
         max_seq_length=spec.inference.max_model_len,
         load_in_4bit=False,
         fast_inference=True,
+        # Unsloth takes a value of 256 for none, and then samples half of a batch at a time.
+        max_num_seqs=spec.training.prompts_per_step * spec.sampling.group_size + 8,
         max_lora_rank=lora.rank,
         gpu_memory_utilization=args.vllm_memory,
         use_gradient_checkpointing=False,
