@@ -21,6 +21,7 @@ from seeing_model import encoded, noise
 
 from grpo.algorithms.episodes import episode_of
 from grpo.images import marks
+from grpo.inference.vllm.sampler_tuning import WiderBlocks
 from grpo.models.forward.packing import LONG_PREFIX, Episode, pack
 from grpo.models.pretrained import Pretrained
 from grpo.plumbing.settings import LOOPBACK, free_port
@@ -397,3 +398,16 @@ def test_vllm_and_the_trainer_agree_on_images(start, tmp_path, model_type, chang
     gpus = sum(pod.gpus for pod in plan(parse_run(resource).spec).pods)
     run = start(resource, "--gpus", ",".join("0" * gpus)).succeeds()
     assert all(row["logprob_diff"] < 0.02 for row in run.rows("metrics"))
+
+
+def test_wider_blocks_give_the_same_logprobs(monkeypatch):
+    from vllm.v1.worker.gpu.sample import logprob
+
+    monkeypatch.setattr(logprob, "_topk_log_softmax_kernel", WiderBlocks(logprob._topk_log_softmax_kernel))
+    for vocabulary in (100, 151_936):
+        logits = (5 * torch.randn(3, vocabulary, device="cuda")).bfloat16()
+        tokens = torch.tensor([[0], [17], [vocabulary - 1]], device="cuda")
+        expected = logits.float().log_softmax(1).gather(1, tokens)
+        torch.testing.assert_close(
+            logprob.compute_token_logprobs(logits, tokens), expected, atol=1e-4, rtol=0
+        )

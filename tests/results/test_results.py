@@ -44,3 +44,14 @@ def test_the_report_says_when_a_long_prompt_is_computed_several_times(prompt, le
     steps = [step | {"completion_length": length, "gpu_memory_bytes": 1}]
     spec = harness.spec(sampling={"groupSize": 8}, training={"microBatchTokens": 8192})
     assert words in bottleneck(Results(None, spec, {}, steps, [], longest_prompt=prompt))
+
+
+@pytest.mark.parametrize(
+    ("length", "keeps", "words"),
+    [(1200, False, "keepCaches to true"), (1200, True, "a GPU of its own"), (200, False, "a GPU of its own")],
+)
+def test_the_report_says_when_long_samples_are_read_again_after_each_sync(length, keeps, words):
+    step = {"step_seconds": 10, "wait_seconds": 8, "train_seconds": 1, "sync_seconds": 1}
+    steps = [step | {"completion_length": length, "gpu_memory_bytes": 1}]
+    spec = harness.spec(training={"maxStaleness": 1, "gpus": 1}, weightSync={"keepCaches": keeps})
+    assert words in bottleneck(Results(None, spec, {}, steps, []))

@@ -62,9 +62,8 @@ def _parts(model: Any) -> Iterator[tuple[str, Tensor, Blocks]]:
         parent, module, leaf = f"..{name}".rsplit(".", 2)
         parent, sizes = parent[2:], getattr(model.get_submodule(owner), "output_partition_sizes", [])
         if len(parts := fused.get(module, [])) > 1 and module not in family.fused_in_both:
-            extra = len(sizes) - len(
-                parts
-            )  # The first part may itself have several blocks, as `in_proj_qkv` has.
+            # The first part may itself have several blocks, as `in_proj_qkv` has.
+            extra = len(sizes) - len(parts)
             grouped = [sizes[: extra + 1], *([each] for each in sizes[extra + 1 :])]
             for part, view, each in zip(
                 parts, tensor.data.split(list(map(sum, grouped))), grouped, strict=True

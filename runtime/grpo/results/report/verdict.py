@@ -5,6 +5,8 @@ import math
 from grpo.results.figures import Results
 from grpo.spec import sync_modes
 
+LONG_SAMPLE_TOKENS = 512
+
 
 def bottleneck(results: Results) -> str:
     if not results.steps:
@@ -25,6 +27,10 @@ def bottleneck(results: Results) -> str:
             )
         elif not spec.training.max_staleness:
             remedy = "Set training.maxStaleness to 1, so that the next batch is sampled during the update."
+        elif on_gpu and _reads_long_samples_again(results):
+            remedy = (
+                "vLLM reads every unfinished sample again after a sync. Set weightSync.keepCaches to true."
+            )
         elif on_gpu and not spec.inference.gpus:
             remedy = "Give vLLM a GPU of its own with inference.gpus: 1, or lower sampling.maxTokens."
         else:
@@ -49,6 +55,13 @@ def bottleneck(results: Results) -> str:
         ).advice
         return f"The weight sync is the limit: it takes {share}. {remedy}"
     return f"Evaluations and checkpoints take {share}. Raise evaluation.everySteps or checkpoint.everySteps."
+
+
+def _reads_long_samples_again(results: Results) -> bool:
+    spec = results.spec
+    could_keep = spec.inference.engine != "transformers" and not (spec.images and spec.images.train_tower)
+    tokens = results.longest_prompt / spec.sampling.group_size + results.steps[-1]["completion_length"]
+    return could_keep and not spec.weight_sync.keep_caches and tokens > LONG_SAMPLE_TOKENS
 
 
 def _tokens_for_a_group(results: Results) -> int | None:
