@@ -13,10 +13,9 @@ HEAD_SIZES = (64, 128)
 def suits(q: Tensor, k: Tensor, v: Tensor) -> bool:
     if not q.is_cuda or q.shape[2] not in HEAD_SIZES or torch.cuda.get_device_capability(q.device) < (9, 0):
         return False
-    rows = (each.transpose(0, 1)[None] for each in (q, k, v))
-    return torch.backends.cuda.can_use_cudnn_attention(
-        torch.backends.cuda.SDPAParams(*rows, None, 0.0, True, True)
-    )
+    q, k, v = (each.transpose(0, 1)[None] for each in (q, k, v))
+    causal = torch.backends.cuda.SDPAParams(q, k, v, None, 0.0, True, True)
+    return torch.backends.cuda.can_use_cudnn_attention(causal)
 
 
 def padded_length(length: int) -> int:
