@@ -46,4 +46,4 @@ trl-async-1:
 # Unsloth trains a LoRA adapter like that of our cases `lora` and `lora-merged`. It needs `unsloth`.
 unsloth:
   peer: unsloth
-  options: [--correction=none, --micro-batch=32]
+  options: [--correction=none]

@@ -25,12 +25,11 @@ from benchmarks.peers.trl_turns import between_turns, render
 from grpo.clients.replica import GENERATE
 from grpo.inference.vllm.arguments import SPEED_FLAGS, graph_flags
 from grpo.models.forward.flash import flash
-from grpo.models.sizing.memory import cache_bytes, sequences_in_flight
+from grpo.models.sizing.memory import GIB, cache_bytes, sequences_in_flight
 from grpo.models.sizing.shape import Shape
 from grpo.plumbing.settings import LOOPBACK, free_port
 from grpo.spec import RunSpec, load_run
 
-PACK_TOKENS = 16_384
 NO_BLOCKS = torch.zeros(4, dtype=torch.int64)
 
 
@@ -125,13 +124,14 @@ def main() -> None:
             writer.row = {"completion_tokens": int(self._step_trained_tokens)}
             return loss
 
+    pack_tokens = 16_384 if torch.cuda.mem_get_info()[1] > 100 * GIB else 8192
     config = AsyncGRPOConfig(
         str(args.output),
         max_steps=spec.training.steps,
         num_generations=spec.sampling.group_size,
         learning_rate=spec.training.learning_rate,
-        token_budget=PACK_TOKENS,
-        gradient_accumulation_steps=round(int(run.metadata.annotations["stepTokens"]) / PACK_TOKENS),
+        token_budget=pack_tokens,
+        gradient_accumulation_steps=round(int(run.metadata.annotations["stepTokens"]) / pack_tokens),
         max_concurrent_rollouts=sequences_in_flight(spec),
         max_staleness=spec.training.max_staleness,
         vllm_server_base_url=f"http://{LOOPBACK}:{port}",

@@ -27,9 +27,7 @@ LINEAR_MODULES = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj"
 
 
 def main() -> None:
-    parser = option_parser(__doc__)
-    parser.add_argument("--vllm-memory", type=float, default=0.12, help="the part of the GPU that vLLM takes")
-    args = parser.parse_args()
+    args = option_parser(__doc__).parse_args()
     spec, base = load_run(args.file, args.set).spec, args.file.parent
     lora = spec.training.lora or Lora()
     take_a_free_port()
@@ -41,7 +39,7 @@ def main() -> None:
         # Unsloth takes a value of 256 for none, and then samples half of a batch at a time.
         max_num_seqs=spec.training.prompts_per_step * spec.sampling.group_size + 8,
         max_lora_rank=lora.rank,
-        gpu_memory_utilization=args.vllm_memory,
+        gpu_memory_utilization=0.2,
         use_gradient_checkpointing=False,
     )
     model = FastLanguageModel.get_peft_model(
