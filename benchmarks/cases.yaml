@@ -10,6 +10,10 @@ shared: {}
 stale:
   overrides: [training.maxStaleness=1]
 
+# This is `stale`, and sampling waits during an update.
+paused:
+  overrides: [training.maxStaleness=1, weightSync.pause=true]
+
 # Sampling may run four steps ahead, and a step takes the first groups that finish.
 asynchronous:
   overrides: [training.maxStaleness=4, training.stragglers=replace]

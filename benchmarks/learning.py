@@ -27,7 +27,7 @@ PROGRAMS = {
     "on-policy": GRPO_RUN,
     **{
         name: [*GRPO_RUN, *(f"--set={each}" for each in CASES[name].overrides)]
-        for name in ("stale", "asynchronous", "kept-caches", "kept-caches-1")
+        for name in ("stale", "paused", "asynchronous", "kept-caches", "kept-caches-1")
     },
     # TRL is told to correct for the sampler's logprobs token by token, as `grpo run` does by default.
     "trl": [*TRL_RUN, "--correction=token_truncate"],

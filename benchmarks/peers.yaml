@@ -13,7 +13,7 @@ trl-tuned-32:
   options: [--tuned, --micro-batch=32]
 
 # This is `trl-tuned` without the forward pass that corrects for the gap between vLLM's logprobs and the
-# trainer's. It is the fastest setting found for TRL on workload W1.
+# trainer's. It is the fastest setting found for GRPOTrainer on workload W1.
 trl-tuned-no-correction:
   options: [--tuned, --correction=none]
 

@@ -3737,6 +3737,11 @@ spec:
                     description: 'In `shared` mode, this makes vLLM free its memory while the trainer works. It
                       implies `maxStaleness: 0`. Default: false.'
                     type: boolean
+                  pause:
+                    description: 'If true, sampling waits while the trainer works. On a GPU that they share, the
+                      batches that `maxStaleness` allows are then sampled together, which takes fewer decoding steps.
+                      Default: false.'
+                    type: boolean
                   restart:
                     description: 'In `checkpoint` mode, this restarts the server from each version''s files, instead
                       of reloading them. Default: false.'
@@ -4459,6 +4464,12 @@ spec:
                 false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
                 || (((has(self.weightSync) && has(self.weightSync.sleep)) ? self.weightSync.sleep : false) == ((has(oldSelf.weightSync)
                 && has(oldSelf.weightSync.sleep)) ? oldSelf.weightSync.sleep : false))'
+            - fieldPath: .weightSync.pause
+              message: can change only while the run is suspended
+              rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :
+                false) || (has(self.acceptChanges) && (!has(oldSelf.acceptChanges) || self.acceptChanges != oldSelf.acceptChanges))
+                || (((has(self.weightSync) && has(self.weightSync.pause)) ? self.weightSync.pause : false) == ((has(oldSelf.weightSync)
+                && has(oldSelf.weightSync.pause)) ? oldSelf.weightSync.pause : false))'
             - fieldPath: .weightSync.restart
               message: can change only while the run is suspended
               rule: '((has(self.suspend)) ? self.suspend : false) || ((has(oldSelf.suspend)) ? oldSelf.suspend :

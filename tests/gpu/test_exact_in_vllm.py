@@ -85,6 +85,13 @@ def test_with_kept_caches_a_new_request_uses_no_old_prefix(exact_run, tmp_path):
     exact_run(document(text_model(tmp_path), files=LONG_PROMPTS), weightSync={"keepCaches": True})
 
 
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_pause_for_each_update(exact_run, tmp_path, keeps):
+    exact_run(
+        document(text_model(tmp_path), files=LONG_PROMPTS), weightSync={"pause": True, "keepCaches": keeps}
+    )
+
+
 def test_a_program_that_branches(exact_run, tmp_path):
     program = {"name": "e", "dataset": {"path": "train.jsonl"}, "program": {"function": "agent.py:solve"}}
     resource = document(text_model(tmp_path), files={"agent.py": BRANCHING}, sampling={"maxTokens": 20})

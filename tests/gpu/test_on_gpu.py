@@ -145,6 +145,9 @@ def start_on_gpu(start, tmp_path, monkeypatch):
             "qwen3", False, {"training": {"maxStaleness": 1, "gradientCheckpointing": True}}, id="stale"
         ),
         pytest.param("llama", False, KEPT_CACHES, id="kept-caches"),
+        pytest.param(
+            "llama", True, {"weightSync": {"pause": True}, "training": {"maxStaleness": 1}}, id="paused"
+        ),
         pytest.param("qwen2", True, SEPARATE, id="nccl"),
         pytest.param("llama", True, DATA_PARALLEL, id="data-parallel"),
         pytest.param("llama", True, {"inference": {"scheduler": "stock"}}, id="stock-scheduler"),

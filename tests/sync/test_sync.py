@@ -23,6 +23,7 @@ from grpo.models.tensors.vllm_names import checkpoint_views
 from grpo.outputs.folder import Outputs
 from grpo.plumbing.errors import FatalError, RunError
 from grpo.plumbing.http.connection import Connection, Refused, Unreachable
+from grpo.plumbing.waiting import in_thread
 from grpo.spec.plan import plan
 from grpo.sync import gloo, lora, shared, transfer
 from grpo.sync.replicas import SyncedReplicas
@@ -256,9 +257,25 @@ def test_the_check_fails_for_a_replica_that_computes_something_else_with_the_rig
 
 def test_the_check_lets_a_sleeping_replica_sleep_before_each_round(replica, tmp_path, monkeypatch):
     trainer, sleeps = Trainer(replica), []
-    monkeypatch.setattr(trainer.synced, "release_gpu_memory", lambda: sleeps.append(replica.url))
+    monkeypatch.setattr(trainer.synced, "make_way", lambda: sleeps.append(replica.url))
     trainer.check(tmp_path, rounds=3)
     assert len(sleeps) == 3
+
+
+def test_with_pause_sampling_waits_for_the_next_version_and_a_lost_replica_is_left_out(new_replica):
+    lost, sound = new_replica(), new_replica()
+    trainer = Trainer(lost, sound)
+    trainer.spec.weight_sync.pause = True
+    trainer.synced.publish(Version(1, 0))
+    trainer.synced._replicas["0"].control.close()
+    trainer.synced.make_way()
+    sampled = in_thread(lambda: generate(sound.connection, REQUEST))
+    with pytest.raises(TimeoutError):
+        sampled.result(0.3)
+    trainer.change()
+    trainer.synced.publish(Version(1, 1))
+    assert {each.oldest for each in sampled.result(30)} == {Version(1, 1)}
+    assert trainer.rollout.published[-1] == ((1, 1), ["1"])
 
 
 def test_a_replica_that_fails_a_sync_must_restart_and_the_others_go_on(new_replica):

@@ -150,6 +150,9 @@ class WeightSync(Section):
     `lora` implies `training.lora`."""
     sleep: bool = False
     """In `shared` mode, this makes vLLM free its memory while the trainer works. It implies `maxStaleness: 0`."""
+    pause: bool = False
+    """If true, sampling waits while the trainer works. On a GPU that they share, the batches that `maxStaleness`
+    allows are then sampled together, which takes fewer decoding steps."""
     restart: bool = False
     """In `checkpoint` mode, this restarts the server from each version's files, instead of reloading them."""
     keep_caches: bool = False

@@ -14,6 +14,7 @@ from grpo.clients.messages import Completion, Peer, Version
 from grpo.clients.replica import Generation, ReplicaControl
 from grpo.clients.rollout import RolloutClient
 from grpo.plumbing.errors import FatalError
+from grpo.plumbing.http.connection import Unreachable
 from grpo.plumbing.settings import Settings
 from grpo.plumbing.telemetry import OURS
 from grpo.plumbing.waiting import Deadline
@@ -89,11 +90,15 @@ class SyncedReplicas:
             self._published = (version, holders)
         return seconds
 
-    def release_gpu_memory(self) -> None:
-        """With `weightSync.sleep`, put each replica to sleep until its next sync, so that the trainer can work."""
-        if self._settings.spec.weight_sync.sleep:
-            for state in self._replicas.values():
+    def make_way(self) -> None:
+        """With `weightSync.sleep` or `pause`, stop each replica until its next sync, so that the trainer can work."""
+        settings = self._settings.spec.weight_sync
+        for state in self._replicas.values():
+            if settings.sleep:
                 self._heartbeat.call_while_alive(state.peer.url, state.control.sleep)
+            elif settings.pause:
+                with contextlib.suppress(Unreachable):  # The sync goes on without a replica that has gone.
+                    self._heartbeat.call_while_alive(state.peer.url, state.control.pause)
 
     def changed_tensors(self, version: Version) -> int | None:
         """Count the tensors that differ from the previous version's. Both versions must have been synced."""

@@ -187,7 +187,7 @@ class Trainer:
             if group.row is None:  # A group from Atropos has not been through an env worker.
                 wanted = wanted_for(self._spec, group.environment)
                 self._scorer.add_logprobs(group.prompt_ids, group.sequences, wanted)
-        self._replicas.release_gpu_memory()
+        self._replicas.make_way()
         learned = self._rank_group.learn(batch.groups, self._step + 1, pictures)
         self._skipped_steps = self._skipped_steps + 1 if learned["skipped_updates"] else 0
         self._step, self._places = self._step + 1, places

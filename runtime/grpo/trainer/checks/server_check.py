@@ -65,7 +65,7 @@ class SingleServer:
         self._adapter = version if version in self._link.adapters(self._server) else None
         return seconds
 
-    def release_gpu_memory(self) -> None:
+    def make_way(self) -> None:
         """Do nothing, since a user's server is never put to sleep."""
 
     def sample_each(self, request: Generation) -> dict[str, list[Completion]]:

@@ -72,7 +72,7 @@ class SyncCheck:
             # The layers are taken in turn. If there are more layers than rounds, they are picked evenly from first
             # to last.
             layer = layers[(number - 1) * max(len(layers) - 1, count - 1) // max(count - 1, 1) % len(layers)]
-            self._replicas.release_gpu_memory()
+            self._replicas.make_way()
             with self._perturbed(layer, number, fixed, wanted):
                 seconds = self._replicas.sync(Version(self._attempt, number), at_least=self._replica_count)
                 samples = probe.sample()
