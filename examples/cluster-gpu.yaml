@@ -10,7 +10,8 @@ spec:
     evalDataset: {path: /data/gsm8k/test.jsonl, promptField: question, answerField: answer}
     rewards:
     - {builtin: math}
-  training: {steps: 200, learningRate: 1e-6, gpus: 1}
+  training: {steps: 200, learningRate: 1e-6, gpus: 1, stragglers: replace}
+  weightSync: {keepCaches: true}
   storage: {retain: true}
   pods:
     all:

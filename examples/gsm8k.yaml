@@ -10,3 +10,5 @@ spec:
     evalDataset: {path: openai/gsm8k, config: main, promptField: question, limit: 256}
     rewards:
     - {builtin: math}
+  training: {stragglers: replace}
+  weightSync: {keepCaches: true}
