@@ -5,10 +5,8 @@ servers start at once, and are then timed in turn.
 """
 
 import argparse
-import contextlib
 import json
 import os
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,11 +16,11 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.common import print_result
-from benchmarks.gpu_meter import kill_process_tree
 from grpo.clients.messages import Completion
 from grpo.clients.replica import LABEL, Generation, generate
 from grpo.inference.vllm.arguments import SPEED_FLAGS, UNSPLIT_FLAG, graph_flags
-from grpo.plumbing.http.connection import Connection, Unreachable
+from grpo.plumbing.child_server import ChildServer, comes_up
+from grpo.plumbing.http.connection import Connection
 from grpo.plumbing.settings import LOOPBACK, free_port
 
 PROMPTS, GROUP_SIZE, MAX_TOKENS, ROUNDS = 32, 8, 512, 3
@@ -45,25 +43,12 @@ VARIANTS = {
 }
 
 
-def start(model: str, flags: list[str]) -> tuple[subprocess.Popen[bytes], Connection]:
-    port, variables = (
-        free_port(LOOPBACK),
-        {"VLLM_SERVER_DEV_MODE": "1", "VLLM_WORKER_MULTIPROC_METHOD": "fork"},
-    )
+def start(model: str, flags: list[str]) -> tuple[ChildServer, Connection]:
+    port = free_port(LOOPBACK)
+    variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_WORKER_MULTIPROC_METHOD": "fork"}
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *FLAGS, *flags]
-    server = subprocess.Popen(
-        [*command, f"--host={LOOPBACK}", f"--port={port}"], env=os.environ | variables, stdout=sys.stderr
-    )
+    server = ChildServer([*command, f"--host={LOOPBACK}", f"--port={port}"], os.environ | variables)
     return server, Connection("vLLM", f"http://{LOOPBACK}:{port}", "none")
-
-
-def wait_for(server: subprocess.Popen[bytes], connection: Connection) -> bool:
-    while server.poll() is None:
-        with contextlib.suppress(Unreachable):
-            connection.call("POST", LABEL, {"new_version": "1.0"})
-            return True
-        time.sleep(0.5)
-    return False
 
 
 def sample(server: Connection, prompts: list[list[int]], seed: int) -> tuple[list[list[Completion]], float]:
@@ -87,6 +72,7 @@ def logprob_gap(model: torch.nn.Module, prompts: list[list[int]], groups: list[l
 
 
 def timed(server: Connection, model: torch.nn.Module, prompts: list[list[int]]) -> dict[str, object]:
+    server.call("POST", LABEL, {"new_version": "1.0"})
     groups, _ = sample(server, prompts, 0)
     batch, tail = (
         sorted(round(sample(server, own, 10_000 * seed)[1]) for seed in range(1, 1 + ROUNDS))
@@ -112,10 +98,10 @@ def run(args: argparse.Namespace) -> None:
         prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
         model = AutoModelForCausalLM.from_pretrained(args.model, dtype="bfloat16", device_map="auto")
         torch.backends.cuda.enable_cudnn_sdp(False)
-        up = {name: wait_for(*each) for name, each in servers.items()}
+        up = {name: comes_up(*each) for name, each in servers.items()}
         for name, (_, server) in servers.items():
             print_result({name: timed(server, model, prompts) if up[name] else "vLLM did not start"})
     finally:
         for process, _ in servers.values():
             if process.poll() is None:
-                kill_process_tree(process)
+                process.end(seconds=0)

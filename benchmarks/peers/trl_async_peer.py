@@ -76,7 +76,7 @@ class Loop(AsyncRolloutLoop):
 
 
 def start_vllm(spec: RunSpec, port: int) -> None:
-    """It gets the cache that ours has, and those of our flags that need none of our code."""
+    """It gets our cache size, `SPEED_FLAGS` and CUDA graph sizes."""
     shape, context = Shape.of(AutoConfig.from_pretrained(spec.model.name)), spec.inference.max_model_len
     flags = (
         SPEED_FLAGS

@@ -29,6 +29,7 @@ class _Bundle(NamedTuple):
 
 def _inserted(rows: Any, places: list[int], held: list[Held]) -> Any:
     """Return vLLM's `LogprobsLists` with a row for each held token, in front of the row that `places` names."""
+    # `np.insert` would take twice as long, and this runs in the scheduler's loop.
     order = np.argsort([*places, *range(len(rows.logprobs))], kind="stable")
 
     def joined(added: tuple[Any, ...], own: np.ndarray) -> np.ndarray:

@@ -67,8 +67,7 @@ if __name__ == "__main__":
     if own := getattr(registry, "_run_in_subprocess", None):
         registry._run_in_subprocess = functools.partial(in_a_fork, otherwise=own)
     sys.argv = ["vllm", "serve", *json.load(sys.stdin)]
-    if any(
-        each.startswith("--scheduler-cls=grpo.") for each in sys.argv
-    ):  # This release's insides are known.
+    # Our scheduler is named only for a release whose insides are known.
+    if any(each.startswith("--scheduler-cls=grpo.") for each in sys.argv):
         packed_logprobs.install()
     runpy.run_module("vllm.entrypoints.cli.main", run_name="__main__")

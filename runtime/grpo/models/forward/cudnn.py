@@ -43,9 +43,8 @@ def backward(tensors: list[Tensor], scale: float) -> list[Tensor]:
 
 
 def _padded(rows: Tensor) -> Tensor:
-    return torch.nn.functional.pad(rows, (0, 0, 0, 0, 0, padded_length(len(rows)) - len(rows))).transpose(
-        0, 1
-    )[None]
+    added = padded_length(len(rows)) - len(rows)
+    return torch.nn.functional.pad(rows, (0, 0, 0, 0, 0, added)).transpose(0, 1)[None]
 
 
 def _cut(padded: Tensor, length: int) -> Tensor:

@@ -135,18 +135,19 @@ def without_long_prefixes(
     """
     bounds = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
     near, blocks = list(keys), list[list[int]]()
-    causal = []
     for first, end in (each for each in bounds if each[1] - each[0] >= least):
         for number, (start, stop) in enumerate(bounds):
-            if start == first == keys[number][0] and end - first >= 2 * least:
-                near[number] = keys[number][:0]
-                causal.append([first, end, first, end])
-            elif start >= end and (at := near[number].searchsorted(first)) < near[number].searchsorted(end):
+            if start >= end and (at := near[number].searchsorted(first)) < near[number].searchsorted(end):
                 near[number] = np.delete(near[number], slice(at, at + end - first))
                 if blocks and blocks[-1][1:] == [start, first, end]:
                     blocks[-1][1] = stop
                 else:
                     blocks.append([start, stop, first, end])
+    causal = []
+    for number, (first, end) in enumerate(bounds):
+        if keys[number][0] == first and end - first >= 2 * least:
+            near[number] = keys[number][:0]
+            causal.append([first, end, first, end])
     return near, causal + blocks
 
 
