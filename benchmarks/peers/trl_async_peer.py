@@ -23,7 +23,7 @@ from trl.trainer.async_grpo_trainer import AsyncGRPOTrainer, AsyncRolloutLoop, R
 from benchmarks.peers.common import MetricsWriter, agent_of, dataset_of, option_parser, reward_of
 from benchmarks.peers.trl_turns import between_turns, render
 from grpo.clients.replica import GENERATE
-from grpo.inference.vllm.arguments import SPEED_FLAGS, graph_flags
+from grpo.inference.vllm.arguments import SPEED_FLAGS, UNSPLIT_FLAG, UNSPLIT_TOKENS, graph_flags
 from grpo.models.forward.flash import flash
 from grpo.models.sizing.memory import GIB, cache_bytes, sequences_in_flight
 from grpo.models.sizing.shape import Shape
@@ -76,11 +76,12 @@ class Loop(AsyncRolloutLoop):
 
 
 def start_vllm(spec: RunSpec, port: int) -> None:
-    """It gets our cache size, `SPEED_FLAGS` and CUDA graph sizes."""
+    """It gets our cache size, and the flags that we set for speed."""
     shape, context = Shape.of(AutoConfig.from_pretrained(spec.model.name)), spec.inference.max_model_len
     flags = (
         SPEED_FLAGS
         | graph_flags(sequences_in_flight(spec))
+        | ({UNSPLIT_FLAG: 1} if context <= UNSPLIT_TOKENS else {})
         | {
             "--host": LOOPBACK,
             "--port": port,
