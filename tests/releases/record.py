@@ -251,6 +251,8 @@ def record(checkout, folder):
     record_resumption(project, "full", "final_model/model.safetensors", expected / "full")
     record_resumption(project, "lora", "final_adapter/adapter_model.safetensors", expected / "lora")
     for file in checkout.glob("examples/**/*.yaml"):
+        if not yaml.safe_load(file.read_text())["apiVersion"].startswith("grpo.dev/"):
+            continue
         (copy := folder / file.relative_to(checkout)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
     write_surface(checkout, project / "lora", folder / "surface.json")

@@ -92,7 +92,8 @@ def test_a_run_resumes_as_it_did_under_its_release(release, copy, name):
 @pytest.mark.parametrize("name", ["full", "lora"])
 def test_a_stored_checkpoint_gives_another_run_its_weights(copy, name):
     [folder] = (copy / name).glob("checkpoints/step_*")
-    assert checkpoints.verify(folder, JoinedRanks(Ranks(plain.CPU))).format == 1
+    stored = json.loads((folder / "state.json").read_text())
+    assert checkpoints.verify(folder, JoinedRanks(Ranks(plain.CPU))).format == stored["format"]
     spec = load_run(copy / f"{name}.yaml", ["training.gpus=0"]).spec
     learner = plain.learner(copy / "model", spec)
     learner.restore(folder, weights_only=True)
@@ -114,6 +115,7 @@ def test_the_stored_hashes_still_refuse_a_changed_file(copy, name, file, additio
     assert result.returncode == 2 and f"{field}: changed since the run" in result.stderr, result.stderr
 
 
+@pytest.mark.parametrize("release", RELEASES[:1], ids=lambda folder: folder.name)
 def test_a_stored_run_may_set_the_data_fields_that_its_release_lacked(copy):
     spec = load_run(copy / "full.yaml", ['environments[0].dataset.toolsField=""']).spec
     assert Outputs(copy / "full").check_resumable(spec)

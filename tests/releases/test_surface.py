@@ -85,7 +85,10 @@ def test_the_crd_still_stores_every_field(release):
     old = recorded(release, "resources")
     for version in old["GRPORun.apiVersion"]["accepts"][0]["enum"]:
         stored = surface.fields("GRPORun", served[version]["openAPIV3Schema"])
-        assert not [name for name in old if re.match(r"GRPORun\.(spec|status)", name) and name not in stored]
+        # A field that the CRD gives no type is stored whole, with its items.
+        untyped = tuple(f"{name}[]" for name, facts in stored.items() if facts["accepts"] == [{}])
+        fields = [name for name in old if re.match(r"GRPORun\.(spec|status)", name)]
+        assert not [name for name in fields if name not in stored and not name.startswith(untyped)]
 
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: str(file.relative_to(HERE)))
