@@ -111,6 +111,32 @@ def test_long_prefixes_are_attended_to_where_they_lie_with_the_same_result(episo
     assert plain.relative_error(gradient, plain.gradient(own, expected)) < 1e-3
 
 
+def cudnn_forward(q, k, v, *_, scale):
+    q, k, v = (each[0].transpose(0, 1) for each in (q, k, v))
+    output, total = kernel(q, k, v, scale, flash._one_segment(q))
+    return output.transpose(0, 1)[None], total.contiguous()[None, ..., None]
+
+
+def cudnn_backward(*given, scale):
+    rows = [each[0].transpose(0, 1) for each in given[:5]]
+    found = backward_kernel([*rows, given[5][0, ..., 0]], scale, flash._one_segment(rows[0]))
+    return [each.transpose(0, 1)[None] for each in found]
+
+
+@pytest.mark.parametrize("size", [8, 16, 64], ids=["next-prompt", "samples", "past-the-pack"])
+def test_the_rows_that_pad_a_prompt_for_cudnn_change_nothing(size, monkeypatch):
+    monkeypatch.setattr(cudnn, "suits", lambda *_: True)
+    monkeypatch.setattr(cudnn, "padded_length", lambda _: size)
+    monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_cudnn_attention", cudnn_forward)
+    monkeypatch.setattr(torch.ops.aten, "_scaled_dot_product_cudnn_attention_backward", cudnn_backward)
+    episodes, (own, policy) = plain.ragged_episodes([7, 9], [2, 3]), models("qwen2")
+    with as_on_a_gpu(long_prefix=3):
+        actual = policy.logprobs(pack(episodes, plain.CPU))
+        gradient = plain.gradient(policy.model, actual)
+    torch.testing.assert_close(actual, expected := plain.logprobs(own, episodes), atol=5e-5, rtol=0)
+    assert plain.relative_error(gradient, plain.gradient(own, expected)) < 1e-3
+
+
 @pytest.mark.parametrize("with_kernel", [False, True])
 @settings(max_examples=15)
 @given(branches(), st.integers(1, 5))

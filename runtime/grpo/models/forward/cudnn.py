@@ -1,20 +1,33 @@
-"""Calls cuDNN's causal attention on one long sequence. From Hopper on, it takes half the time of FlashAttention 2.
+"""Calls cuDNN's causal attention on one long sequence of a pack. From Hopper on, it takes half the time of
+FlashAttention 2.
 
 cuDNN plans for a tenth of a second on each new length, so a sequence is padded to one of a few lengths. No token sees
-the padding, which comes after it. The tensors are laid out as in `flash`.
+the padding, which comes after it. So the pack's next rows can serve as the padding, and nothing need be copied. The
+tensors are laid out as in `flash`.
 """
+
+import functools
 
 import torch
 from torch import Tensor
 
 HEAD_SIZES = (64, 128)
+NO_WEIGHT = 1e9
+"""With this as its logsumexp, a row of padding gives every key a weight of exactly 0, and so adds to no gradient."""
 
 
-def suits(q: Tensor, k: Tensor, v: Tensor) -> bool:
-    if not q.is_cuda or q.shape[2] not in HEAD_SIZES or torch.cuda.get_device_capability(q.device) < (9, 0):
+def suits(q: Tensor, k: Tensor) -> bool:
+    return q.is_cuda and _suits(q.shape[1:], k.shape[1:], q.dtype, q.device)
+
+
+@functools.cache
+def _suits(query: torch.Size, key: torch.Size, dtype: torch.dtype, device: torch.device) -> bool:
+    if query[1] not in HEAD_SIZES or torch.cuda.get_device_capability(device) < (9, 0):
         return False
-    q, k, v = (each.transpose(0, 1)[None] for each in (q, k, v))
-    causal = torch.backends.cuda.SDPAParams(q, k, v, None, 0.0, True, True)
+    q, k = (
+        torch.empty(2048, *each, dtype=dtype, device=device).transpose(0, 1)[None] for each in (query, key)
+    )
+    causal = torch.backends.cuda.SDPAParams(q, k, k, None, 0.0, True, True)
     return torch.backends.cuda.can_use_cudnn_attention(causal)
 
 
@@ -24,27 +37,32 @@ def padded_length(length: int) -> int:
     return -(-length // step) * step
 
 
-def forward(q: Tensor, k: Tensor, v: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    attend = torch.ops.aten._scaled_dot_product_cudnn_attention
-    output, total, *_ = attend(*map(_padded, (q, k, v)), None, True, 0.0, True, scale=scale)
-    return _cut(output, len(q)), total.view(q.shape[1], -1)[:, : len(q)]
+def forward(q: Tensor, k: Tensor, v: Tensor, rows: slice, scale: float) -> tuple[Tensor, Tensor]:
+    attend, length = torch.ops.aten._scaled_dot_product_cudnn_attention, rows.stop - rows.start
+    padded = (_padded(each, rows) for each in (q, k, v))
+    output, total, *_ = attend(*padded, None, True, 0.0, True, scale=scale)
+    return _cut(output, length), total.view(q.shape[1], -1)[:, :length]
 
 
-def backward(tensors: list[Tensor], scale: float) -> list[Tensor]:
+def backward(tensors: list[Tensor], rows: slice, scale: float) -> list[Tensor]:
     """`tensors` are the output's gradient, then the three inputs, and then the two results."""
-    *rows, total = tensors
-    length, size = total.shape[1], padded_length(total.shape[1])
-    total = torch.nn.functional.pad(total, (0, size - length))[None, ..., None].contiguous()
+    length = rows.stop - rows.start
+    padded, size = (_padded(each, rows) for each in tensors[:5]), padded_length(length)
+    total = torch.nn.functional.pad(tensors[5][:, rows], (0, size - length), value=NO_WEIGHT)
+    total = total[None, ..., None].contiguous()
     no_dropout = [torch.empty((), dtype=torch.int64, device=total.device)] * 2
     found = torch.ops.aten._scaled_dot_product_cudnn_attention_backward(
-        *map(_padded, rows), total, *no_dropout, None, None, None, size, size, 0.0, True, scale=scale
+        *padded, total, *no_dropout, None, None, None, size, size, 0.0, True, scale=scale
     )
     return [_cut(each, length) for each in found]
 
 
-def _padded(rows: Tensor) -> Tensor:
-    added = padded_length(len(rows)) - len(rows)
-    return torch.nn.functional.pad(rows, (0, 0, 0, 0, 0, added)).transpose(0, 1)[None]
+def _padded(pack: Tensor, rows: slice) -> Tensor:
+    size = padded_length(rows.stop - rows.start)
+    own = pack[rows.start : rows.start + size]
+    if lacking := size - own.shape[0]:
+        own = torch.nn.functional.pad(own, (0, 0, 0, 0, 0, lacking))
+    return own.transpose(0, 1)[None]
 
 
 def _cut(padded: Tensor, length: int) -> Tensor:

@@ -52,14 +52,22 @@ def _window(mask: Mask) -> dict[str, int]:
     return {"window_size_left": mask.left, "window_size_right": 0}
 
 
-def _causal_kernel(q: Tensor, k: Tensor, v: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-    return cudnn.forward(q, k, v, scale) if cudnn.suits(q, k, v) else _kernel(q, k, v, scale, _one_segment(q))
+def _causal_kernel(q: Tensor, k: Tensor, v: Tensor, rows: slice, scale: float) -> tuple[Tensor, Tensor]:
+    if cudnn.suits(q, k):
+        return cudnn.forward(q, k, v, rows, scale)
+    return _kernel(q[rows], k[rows], v[rows], scale, _one_segment(q[rows]))
 
 
-def _causal_backward_kernel(tensors: list[Tensor], scale: float) -> list[Tensor]:
-    if cudnn.suits(*tensors[1:4]):
-        return cudnn.backward(tensors, scale)
-    return _backward_kernel([each.contiguous() for each in tensors], scale, _one_segment(tensors[0]))
+def _causal_backward_kernel(tensors: list[Tensor], rows: slice, scale: float) -> list[Tensor]:
+    if cudnn.suits(*tensors[1:3]):
+        return cudnn.backward(tensors, rows, scale)
+    block = [each.contiguous() for each in _block_of(tensors, rows, rows)]
+    return _backward_kernel(block, scale, _one_segment(block[0]))
+
+
+def _block_of(tensors: list[Tensor], queries: slice, keys: slice) -> list[Tensor]:
+    gradient, q, k, v, output, total = tensors
+    return [gradient[queries], q[queries], k[keys], v[keys], output[queries], total[:, queries]]
 
 
 def _one_segment(q: Tensor) -> Mask:
@@ -90,12 +98,12 @@ def flash(
     output, total = _kernel(q, gathered_k, gathered_v, scale, Mask(query_starts, key_starts, longest, left))
     for queries, keys in _blocks(blocks):
         if queries == keys:
-            output[queries], total[:, queries] = _causal_kernel(q[queries], k[keys], v[keys], scale)
+            output[queries], total[:, queries] = _causal_kernel(q, k, v, queries, scale)
             continue
         part, own = _kernel(q[queries], k[keys], v[keys], scale, None)
-        share = (own - total[:, queries]).sigmoid().T[..., None]
-        output[queries] = torch.lerp(output[queries].float(), part.float(), share)
-        total[:, queries] = torch.logaddexp(total[:, queries], own)
+        merged, so_far = output[queries], total[:, queries]
+        merged.copy_(merged.float().lerp_(part.float(), (own - so_far).sigmoid_().T[..., None]))
+        torch.logaddexp(so_far, own, out=so_far)
     return output, total
 
 
@@ -108,13 +116,13 @@ def _flash_backward(
     mask = Mask(query_starts, key_starts, longest, left)
     found = _backward_kernel([gradient, q, gathered_k, gathered_v, output, total], scale, mask)
     found += [torch.zeros_like(k), torch.zeros_like(v)]
+    tensors = [gradient, q, k, v, output, total]
     for queries, keys in _blocks(blocks):
-        tensors = [gradient[queries], q[queries], k[keys], v[keys], output[queries], total[:, queries]]
         sums = (found[0][queries], found[3][keys], found[4][keys])
         parts = (
-            _causal_backward_kernel(tensors, scale)
+            _causal_backward_kernel(tensors, queries, scale)
             if queries == keys
-            else _backward_kernel(tensors, scale, None)
+            else _backward_kernel(_block_of(tensors, queries, keys), scale, None)
         )
         for into, part in zip(sums, parts, strict=True):
             into += part
