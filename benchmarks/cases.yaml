@@ -26,6 +26,10 @@ kept-caches:
 kept-caches-1:
   overrides: [training.maxStaleness=1, training.stragglers=replace, weightSync.keepCaches=true]
 
+# This is `kept-caches`, but a step waits for its own groups, so no long answer is sampled in vain.
+kept-caches-wait:
+  overrides: [training.maxStaleness=4, weightSync.keepCaches=true]
+
 # This repeats `shared` on the compile caches that the earlier cases left, and also saves a checkpoint.
 warm:
   overrides: [checkpoint.everySteps=6]

@@ -35,6 +35,15 @@ def test_the_report_names_the_setting_for_a_wait(tail, stragglers, words):
     )
 
 
+@pytest.mark.parametrize(("late", "staleness", "said"), [(8, 4, True), (2, 4, False), (8, 0, False)])
+def test_the_report_says_when_many_groups_are_sampled_in_vain(late, staleness, said):
+    step = {"step_seconds": 10, "wait_seconds": 3, "train_seconds": 7, "sync_seconds": 0, "late_groups": late}
+    spec = harness.spec(training={"stragglers": "replace", "maxStaleness": staleness, "promptsPerStep": 32})
+    verdict = bottleneck(Results(None, spec, {}, [step | {"gpu_memory_bytes": None}], []))
+    assert verdict.startswith("The update is the limit")
+    assert ("20% of the groups were sampled in vain" in verdict) == ("in vain" in verdict) == said
+
+
 @pytest.mark.parametrize(
     ("prompt", "length", "words"),
     [(7000, 500, "microBatchTokens to 11264"), (7000, 100, "training.gpus"), (100, 4000, "training.gpus")],

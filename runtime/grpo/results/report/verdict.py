@@ -1,16 +1,34 @@
 """Says what limits a run's speed, and which setting to change."""
 
 import math
+import statistics
 
 from grpo.results.figures import Results
 from grpo.spec import sync_modes
 
 LONG_SAMPLE_TOKENS = 512
+MANY_LATE = 0.1
 
 
 def bottleneck(results: Results) -> str:
     if not results.steps:
         return "No step has been trained yet."
+    return _longest_phase(results) + _waste(results)
+
+
+def _waste(results: Results) -> str:
+    """At a staleness of 0 the spare groups are always late, and that is the price that the user chose."""
+    training = results.spec.training
+    late = statistics.fmean(each.get("late_groups", 0) for each in results.steady)
+    if not training.max_staleness or (share := late / (late + training.prompts_per_step)) < MANY_LATE:
+        return ""
+    return (
+        f" Also, {share:.0%} of the groups were sampled in vain, since they came too late. "
+        "Raise training.maxStaleness; or, if their answers are long, set training.stragglers to wait."
+    )
+
+
+def _longest_phase(results: Results) -> str:
     spec, phases = results.spec, results.phases()
     phase = max(phases, key=phases.__getitem__)
     share = f"{phases[phase] / (sum(phases.values()) or 1):.0%} of a step"
@@ -21,7 +39,8 @@ def bottleneck(results: Results) -> str:
         )
         if tails > waits / 2 and not spec.weight_sync.sleep:
             remedy = "Most of that is for a batch's last few groups. " + (
-                "Set training.stragglers to replace."
+                "If their answers are long, raise training.maxStaleness. "
+                "If a tool or a reward is slow, set training.stragglers to replace."
                 if spec.training.stragglers == "wait"
                 else "Raise training.maxStaleness or training.sparePrompts; or, if a reward blocks, env.processes."
             )
