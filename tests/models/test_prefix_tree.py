@@ -102,6 +102,7 @@ def as_on_a_gpu(long_prefix):
 @given(branches(), st.integers(1, 3))
 @example(plain.ragged_episodes([7], [2, 3]), 3)
 @example(plain.ragged_episodes([2, 6, 7], [2, 3]), 3)
+@example(plain.ragged_episodes([4, 7], [9, 8]), 3)
 def test_long_prefixes_are_attended_to_where_they_lie_with_the_same_result(episodes, long_prefix):
     own, policy = models("qwen2")
     with as_on_a_gpu(long_prefix):
@@ -192,6 +193,12 @@ def test_the_keys_of_a_long_prompt_are_not_copied_for_its_samples():
         [0, 31_999, 0, 31_999],
         [31_999, 33_599, 0, 31_999],
     ]
+
+
+@pytest.mark.parametrize(("answer", "blocks", "keys"), [(1700, 0, 5 * 1100 + 6800), (1000, 1, 1100 + 4000)])
+def test_a_prompt_is_copied_only_for_samples_that_are_longer_than_it(answer, blocks, keys):
+    near = pack(plain.ragged_episodes([1101], [answer] * 4), plain.CPU).segments.near
+    assert (len(near.blocks) // 4 - 1, len(near.index)) == (blocks, keys)
 
 
 def test_prompts_of_any_length_need_few_plans_of_cudnn_and_little_padding():

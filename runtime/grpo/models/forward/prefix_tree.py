@@ -127,7 +127,8 @@ def lay_out(episodes: Sequence[Episode]) -> Tree:
 def without_long_prefixes(
     keys: list[np.ndarray], lengths: list[int], least: int
 ) -> tuple[list[np.ndarray], list[list[int]]]:
-    """Take from each segment's keys the earlier segments that have at least `least` tokens.
+    """Take from each segment's keys the earlier segments that have at least `least` tokens. One stays if its copies
+    have no more tokens than the segments that attend to them, since those copies cost less than a block does.
 
     Returns the other keys, and the blocks that make up for the missing ones: a range of queries, then one of keys.
     A segment of twice that length that begins a sequence is left no keys at all. It gets a causal block, which has
@@ -136,13 +137,16 @@ def without_long_prefixes(
     bounds = list(itertools.pairwise([0, *itertools.accumulate(lengths)]))
     near, blocks = list(keys), list[list[int]]()
     for first, end in (each for each in bounds if each[1] - each[0] >= least):
-        for number, (start, stop) in enumerate(bounds):
-            if start >= end and (at := near[number].searchsorted(first)) < near[number].searchsorted(end):
-                near[number] = np.delete(near[number], slice(at, at + end - first))
-                if blocks and blocks[-1][1:] == [start, first, end]:
-                    blocks[-1][1] = stop
-                else:
-                    blocks.append([start, stop, first, end])
+        after = [number for number, own in enumerate(keys) if bounds[number][0] >= end and first in own]
+        if len(after) * (end - first) <= sum(lengths[number] for number in after):
+            continue
+        for number in after:
+            (start, stop), at = bounds[number], near[number].searchsorted(first)
+            near[number] = np.delete(near[number], slice(at, at + end - first))
+            if blocks and blocks[-1][1:] == [start, first, end]:
+                blocks[-1][1] = stop
+            else:
+                blocks.append([start, stop, first, end])
     causal = []
     for number, (first, end) in enumerate(bounds):
         if keys[number][0] == first and end - first >= 2 * least:
