@@ -2,12 +2,15 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from grpo.plumbing.http.serving import KEEP_ALIVE_SECONDS
+from grpo.plumbing.settings import LOOPBACK
 from grpo.spec import API_VERSION, KIND
 
 BENCHMARKS_FOLDER = Path(__file__).parent.absolute()
@@ -58,3 +61,17 @@ def add_set_option(parser: argparse.ArgumentParser, help: str = "override a fiel
 
 def print_result(result: dict[str, Any]) -> None:
     print(json.dumps(result), flush=True)
+
+
+def vllm_serve(model: str, port: int, flags: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Return the command and the variables that start a vLLM server on this machine, as a run starts its own."""
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
+    variables = {
+        "VLLM_SERVER_DEV_MODE": "1",
+        "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": str(KEEP_ALIVE_SECONDS),
+        "VLLM_HOST_IP": LOOPBACK,
+        "VLLM_WORKER_MULTIPROC_METHOD": "fork",
+        "NCCL_HOSTID": f"server-{port}",  # NCCL takes two ranks on one GPU only if they seem to be on two machines.
+    }
+    address = [f"--host={LOOPBACK}", f"--port={port}", "--disable-uvicorn-access-log"]
+    return [*command, *address, *flags], os.environ | variables

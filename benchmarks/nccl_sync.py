@@ -23,7 +23,7 @@ from vllm.distributed.weight_transfer.factory import WeightTransferTrainerFactor
 from vllm.distributed.weight_transfer.nccl_engine import NCCLTrainerInitInfo
 
 from benchmarks.catalog import WORKLOADS
-from benchmarks.common import print_result
+from benchmarks.common import print_result, vllm_serve
 from grpo.clients.messages import Peer, Roster, Version
 from grpo.clients.replica import ReplicaControl
 from grpo.inference.replica import comes_up
@@ -130,13 +130,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def start_server(model: str, port: int) -> Server:
-    flags = f"""--host={LOOPBACK} --port={port} --dtype=bfloat16 --enforce-eager --max-model-len=1024
-        --kv-cache-memory-bytes=1G --gpu-memory-utilization=0.05 --weight-transfer-config={{"backend":"nccl"}}
-        --worker-extension-cls=grpo.inference.extension.WorkerExtension --disable-uvicorn-access-log"""
-    return Server(
-        [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *flags.split()],
-        os.environ | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_HOST_IP": LOOPBACK, "NCCL_HOSTID": f"server-{port}"},
-    )
+    flags = """--dtype=bfloat16 --enforce-eager --max-model-len=1024 --kv-cache-memory-bytes=1G
+        --gpu-memory-utilization=0.05 --weight-transfer-config={"backend":"nccl"}
+        --worker-extension-cls=grpo.inference.extension.WorkerExtension"""
+    return Server(*vllm_serve(model, port, flags.split()))
 
 
 def run(args: argparse.Namespace) -> None:

@@ -6,8 +6,6 @@ servers start at once, and are then timed in turn.
 
 import argparse
 import json
-import os
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +13,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.common import print_result
+from benchmarks.common import print_result, vllm_serve
 from grpo.clients.messages import Completion
 from grpo.clients.replica import LABEL, Generation, generate
 from grpo.inference.vllm.arguments import SPEED_FLAGS, UNSPLIT_FLAG, graph_flags
@@ -45,9 +43,7 @@ VARIANTS = {
 
 def start(model: str, flags: list[str]) -> tuple[ChildServer, Connection]:
     port = free_port(LOOPBACK)
-    variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_WORKER_MULTIPROC_METHOD": "fork"}
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, *FLAGS, *flags]
-    server = ChildServer([*command, f"--host={LOOPBACK}", f"--port={port}"], os.environ | variables)
+    server = ChildServer(*vllm_serve(model, port, [*FLAGS, *flags]))
     return server, Connection("vLLM", f"http://{LOOPBACK}:{port}", "none")
 
 

@@ -5,10 +5,8 @@ downloads FlashAttention 3, for which PyTorch's FlashAttention 2 stands in here,
 """
 
 import json
-import os
 import random
 import subprocess
-import sys
 import types
 from pathlib import Path
 from typing import Any
@@ -20,6 +18,7 @@ from trl.trainer import async_grpo_trainer
 from trl.trainer.async_grpo_config import AsyncGRPOConfig
 from trl.trainer.async_grpo_trainer import AsyncGRPOTrainer, AsyncRolloutLoop, Rollout, TurnRecord
 
+from benchmarks.common import vllm_serve
 from benchmarks.peers.common import MetricsWriter, agent_of, dataset_of, option_parser, reward_of
 from benchmarks.peers.trl_turns import between_turns, render
 from grpo.clients.replica import GENERATE
@@ -83,8 +82,6 @@ def start_vllm(spec: RunSpec, port: int) -> None:
         | graph_flags(sequences_in_flight(spec))
         | ({UNSPLIT_FLAG: 1} if context <= UNSPLIT_TOKENS else {})
         | {
-            "--host": LOOPBACK,
-            "--port": port,
             "--max-model-len": context,
             "--max-num-seqs": sequences_in_flight(spec),
             "--kv-cache-memory-bytes": cache_bytes(shape, spec, context, torch.cuda.mem_get_info()[1]),
@@ -93,20 +90,9 @@ def start_vllm(spec: RunSpec, port: int) -> None:
             "--weight-transfer-config": json.dumps({"backend": "nccl"}),
         }
     )
-    command = [
-        sys.executable,
-        "-m",
-        "vllm.entrypoints.cli.main",
-        "serve",
-        spec.model.name,
-        "--enable-scale-out",
-    ]
-    subprocess.Popen(
-        [*command, "--disable-uvicorn-access-log", *(f"{name}={value}" for name, value in flags.items())],
-        # NCCL takes two ranks on one GPU only if they seem to be on two machines.
-        env=os.environ
-        | {"VLLM_SERVER_DEV_MODE": "1", "NCCL_HOSTID": "vllm", "VLLM_WORKER_MULTIPROC_METHOD": "fork"},
-    )
+    given = ["--enable-scale-out", *(f"{name}={value}" for name, value in flags.items())]
+    command, variables = vllm_serve(spec.model.name, port, given)
+    subprocess.Popen(command, env=variables)
 
 
 def main() -> None:
