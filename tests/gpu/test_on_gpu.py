@@ -149,6 +149,7 @@ def start_on_gpu(start, tmp_path, monkeypatch):
             "llama", True, {"weightSync": {"pause": True}, "training": {"maxStaleness": 1}}, id="paused"
         ),
         pytest.param("qwen2", True, SEPARATE, id="nccl"),
+        pytest.param("qwen2", True, SEPARATE | KEPT_CACHES, id="kept-caches-nccl"),
         pytest.param("llama", True, DATA_PARALLEL, id="data-parallel"),
         pytest.param("llama", True, {"inference": {"scheduler": "stock"}}, id="stock-scheduler"),
         pytest.param("qwen2", True, SLEEP, id="sleep"),
