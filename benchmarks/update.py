@@ -89,6 +89,6 @@ def run(args: argparse.Namespace) -> None:
         for each in (tokens, 2 * tokens)
     )
     results = {"as_in_a_run": timed(usual), "large_packs": timed(large)}
-    with mock.patch.object(cudnn, "suits", return_value=False):
+    with mock.patch.object(cudnn, "suits", lambda *_: False):
         results["without_cudnn"] = timed(usual)
     print_result(results)
