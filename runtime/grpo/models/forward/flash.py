@@ -101,9 +101,9 @@ def flash(
             output[queries], total[:, queries] = _causal_kernel(q, k, v, queries, scale)
             continue
         part, own = _kernel(q[queries], k[keys], v[keys], scale, None)
-        merged, so_far = output[queries], total[:, queries]
-        merged.copy_(merged.float().lerp_(part.float(), (own - so_far).sigmoid_().T[..., None]))
-        torch.logaddexp(so_far, own, out=so_far)
+        share = (own - total[:, queries]).sigmoid().T[..., None]
+        output[queries] = torch.lerp(output[queries].float(), part.float(), share)
+        total[:, queries] = torch.logaddexp(total[:, queries], own)
     return output, total
 
 
