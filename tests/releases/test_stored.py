@@ -22,6 +22,7 @@ from grpo.trainer.learning.rank_group import JoinedRanks
 from grpo.trainer.saving import checkpoints
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.json"))
+CHECKPOINT_FORMATS = {"0.1.0": 1}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -90,10 +91,11 @@ def test_a_run_resumes_as_it_did_under_its_release(release, copy, name):
 
 
 @pytest.mark.parametrize("name", ["full", "lora"])
-def test_a_stored_checkpoint_gives_another_run_its_weights(copy, name):
+def test_a_stored_checkpoint_gives_another_run_its_weights(release, copy, name):
     [folder] = (copy / name).glob("checkpoints/step_*")
-    stored = json.loads((folder / "state.json").read_text())
-    assert checkpoints.verify(folder, JoinedRanks(Ranks(plain.CPU))).format == stored["format"]
+    assert (
+        checkpoints.verify(folder, JoinedRanks(Ranks(plain.CPU))).format == CHECKPOINT_FORMATS[release.name]
+    )
     spec = load_run(copy / f"{name}.yaml", ["training.gpus=0"]).spec
     learner = plain.learner(copy / "model", spec)
     learner.restore(folder, weights_only=True)
