@@ -12,6 +12,9 @@ CHART = ROOT / "charts/grpo-operator"
 SYSTEM, NAMESPACE = "grpo-e2e-system", "grpo-e2e"
 CRD = "crd/grporuns.grpo.dev"
 OPERATOR = "deployment/grpo-operator"
+PATIENCE = 400
+"""Seconds after which a wait counts as a hang. Beside other tests on two cores, six pods can take 120 to start."""
+TIMEOUT = f"--timeout={PATIENCE}s"
 
 
 def execute(*command, stdin=None, check=True):
@@ -64,18 +67,18 @@ def install(chart=CHART, **values):
 
 
 def wait_for_operator():
-    kubectl("rollout", "status", OPERATOR, "--timeout=120s", namespace=SYSTEM)
+    kubectl("rollout", "status", OPERATOR, TIMEOUT, namespace=SYSTEM)
 
 
 def uninstall(check=True):
     execute("helm", "uninstall", "grpo", f"--namespace={SYSTEM}", check=check)
 
 
-def eventually(probe, seconds=120):
+def eventually(probe):
     """The first truthy answer."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + PATIENCE
     while not (answer := probe()):
-        assert time.monotonic() < deadline, f"still {answer!r} after {seconds} s"
+        assert time.monotonic() < deadline, f"still {answer!r} after {PATIENCE} s"
         time.sleep(1)
     return answer
 
