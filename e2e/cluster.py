@@ -12,9 +12,9 @@ CHART = ROOT / "charts/grpo-operator"
 SYSTEM, NAMESPACE = "grpo-e2e-system", "grpo-e2e"
 CRD = "crd/grporuns.grpo.dev"
 OPERATOR = "deployment/grpo-operator"
-PATIENCE = 400
-"""Seconds after which a wait counts as a hang. Beside other tests on two cores, six pods can take 120 to start."""
-TIMEOUT = f"--timeout={PATIENCE}s"
+RUN_SECONDS = 240
+"""How long a run may take to reach a status. Beside other tests on two cores, six pods can take 120 s to start.
+Every wait must stay under the 300 s between the operator's resyncs, which would hide an event that it missed."""
 
 
 def execute(*command, stdin=None, check=True):
@@ -67,18 +67,18 @@ def install(chart=CHART, **values):
 
 
 def wait_for_operator():
-    kubectl("rollout", "status", OPERATOR, TIMEOUT, namespace=SYSTEM)
+    kubectl("rollout", "status", OPERATOR, "--timeout=120s", namespace=SYSTEM)
 
 
 def uninstall(check=True):
     execute("helm", "uninstall", "grpo", f"--namespace={SYSTEM}", check=check)
 
 
-def eventually(probe):
+def eventually(probe, seconds=120):
     """The first truthy answer."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + seconds
     while not (answer := probe()):
-        assert time.monotonic() < deadline, f"still {answer!r} after {PATIENCE} s"
+        assert time.monotonic() < deadline, f"still {answer!r} after {seconds} s"
         time.sleep(1)
     return answer
 
@@ -117,7 +117,7 @@ class Run:
             assert "completionTime" not in status, f"finished as {status}"
             return None
 
-        return eventually(probe)
+        return eventually(probe, RUN_SECONDS)
 
     def wait_for_progress(self):
         step = self.status.get("step", 0)

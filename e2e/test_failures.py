@@ -2,7 +2,7 @@
 
 import json
 
-from cluster import TIMEOUT, apply, eventually, get, kubectl, rows
+from cluster import apply, eventually, get, kubectl, rows
 from specs import ABSENT_IMAGE
 
 
@@ -22,7 +22,7 @@ def test_gpus_that_no_node_has_are_named_until_the_deadline(start):
         state="Pending", reason="Unschedulable", message=lambda text: "Insufficient nvidia.com/gpu" in text
     )
     run.edit(activeDeadlineSeconds=5)
-    kubectl("wait", "--for=condition=Failed", "grporun/greedy", TIMEOUT)
+    kubectl("wait", "--for=condition=Failed", "grporun/greedy", "--timeout=60s")
     assert run.status["reason"] == "DeadlineExceeded"
     eventually(lambda: not run.pod_ids())
 

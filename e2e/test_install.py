@@ -7,7 +7,6 @@ from cluster import (
     NAMESPACE,
     OPERATOR,
     SYSTEM,
-    TIMEOUT,
     eventually,
     execute,
     get,
@@ -67,5 +66,5 @@ def test_named_namespaces_and_then_uninstall(start, reinstalled):
     assert not get(OPERATOR, namespace=SYSTEM) and not may(ACCOUNT, "create", "pods")
     assert get(CRD) and len(run.pod_ids()) == 4
     # No finalizer waits for the operator.
-    kubectl("delete", "grporun/scoped", "--cascade=foreground", TIMEOUT)
+    kubectl("delete", "grporun/scoped", "--cascade=foreground", "--timeout=60s")
     assert not run.pod_ids()

@@ -1,7 +1,7 @@
 """Pod groups under a real Kueue. Skipped on a cluster without one."""
 
 import pytest
-from cluster import NAMESPACE, TIMEOUT, apply, eventually, get, kubectl
+from cluster import NAMESPACE, apply, eventually, get, kubectl
 
 
 def kueue_object(kind, **spec):
@@ -30,7 +30,7 @@ def queue():
     apply(kueue_object("ResourceFlavor"))
     apply(kueue_object("LocalQueue", clusterQueue=NAMESPACE))
     yield
-    kubectl("delete", "localqueue,clusterqueue,resourceflavor", NAMESPACE, TIMEOUT)
+    kubectl("delete", "localqueue,clusterqueue,resourceflavor", NAMESPACE, "--timeout=60s")
 
 
 def test_a_run_is_admitted_evicted_suspended_and_completed(start):
@@ -42,7 +42,7 @@ def test_a_run_is_admitted_evicted_suspended_and_completed(start):
     assert holds_quota()
 
     before = run.pod_ids()
-    kubectl("delete", "pod/queued-env-0", TIMEOUT)
+    kubectl("delete", "pod/queued-env-0", "--timeout=60s")
     eventually(lambda: len(run.pod_ids()) == 4)
     run.wait(state="Running")
     assert len(run.pod_ids().items() & before.items()) == 3

@@ -12,7 +12,6 @@ from cluster import (
     OPERATOR,
     ROOT,
     SYSTEM,
-    TIMEOUT,
     Run,
     apply,
     eventually,
@@ -174,7 +173,7 @@ def test_any_pod_may_be_deleted_and_no_other_restarts(run, pod):
     before, name = run.pod_ids(), f"live-{pod}"
     kubectl("delete", "pod", name)
     eventually(lambda: run.pod_ids().get(name) not in (None, before[name]))
-    kubectl("wait", "--for=condition=Ready", f"pod/{name}", TIMEOUT)
+    kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=120s")
     assert run.wait_for_progress()["restarts"] == 1
     assert run.pod_ids() | {name: ""} == before | {name: ""}
 
@@ -215,7 +214,7 @@ def test_suspend_saves_frees_and_resumes_with_other_resources(run, tmp_path, hub
     assert "suspended" in run.edit(pods={"trainer": {"resources": resources}}, check=False).stderr
     step = run.wait_for_progress()["step"]
     run.edit(suspend=True)
-    kubectl("wait", "--for=condition=Suspended", "grporun/live", TIMEOUT)
+    kubectl("wait", "--for=condition=Suspended", "grporun/live", "--timeout=120s")
     assert not run.pod_ids()
     folder = run.download(tmp_path, "--checkpoints")
     last = rows(folder / "metrics.jsonl")[-1]["step"]
