@@ -103,6 +103,56 @@ def test_a_straggler_joins_a_later_step_while_it_is_fresh_enough(tmp_path):
     assert (positions(batch.groups), batch.late) == ([3, 0], Late())
 
 
+@pytest.mark.parametrize("staleness", [2, 3, 4])
+def test_a_group_is_not_late_while_the_trainer_has_yet_to_take_a_step_that_it_fits(tmp_path, staleness):
+    """The trainer is the slowest here, so fresher groups have filled every step that the straggler may join."""
+    run = Run(tmp_path, maxStaleness=staleness)
+    slow, *fast = run.lease()
+    batches = []
+    for _ in range(staleness - 1):
+        for each in fast:
+            run.finish(*each)
+        batches.append(run.train())
+        fast = run.lease()
+    run.finish(*fast[0])
+    run.finish(*slow)
+    run.finish(*fast[1])
+    batches += [run.train() for _ in range(staleness + 1)]
+    assert all(each.late == Late() for each in batches)
+    assert 0 in positions(batches[staleness].groups)
+    assert sorted(positions(group for each in batches for group in each.groups)) == [*range(4 * staleness)]
+
+
+def test_fresher_groups_make_room_for_each_other_in_turn(tmp_path):
+    """The group in the straggler's last step can move only one step on, where it needs room too."""
+    run = Run(tmp_path, maxStaleness=3, promptsPerStep=1)
+    slow, *fast = run.lease()
+    for _ in range(2):
+        for each in fast:
+            run.finish(*each)
+        run.train()
+        fast = run.lease()
+    run.finish(*fast[0])
+    run.finish(*slow)
+    assert [positions(run.train().groups) for _ in range(4)] == [[3], [0], [4], [5]]
+
+
+def test_a_batch_that_the_trainer_may_have_taken_never_changes(tmp_path):
+    run = Run(tmp_path, maxStaleness=2, promptsPerStep=1)
+    slow, *fast = run.lease()
+    for _ in range(2):
+        for each in fast:
+            run.finish(*each)
+        run.train()
+        fast = run.lease()
+    taken = run.ledger.batch("train", 3)
+    run.finish(*slow)
+    assert len(taken[0]) == 1 and run.ledger.batch("train", 3) == taken
+    run.train()
+    run.finish(*fast[0])
+    assert run.train().late.groups == 1
+
+
 def test_rows_that_are_always_slow_are_gathered_into_a_step_that_waits_for_them(tmp_path):
     run, batches = Run(tmp_path, sparePrompts=2), []
     for _ in range(9):
@@ -141,7 +191,7 @@ def test_settings_that_contradict_are_refused(changes, words):
 
 class DrawsMachine(RuleBasedStateMachine):
     @initialize(
-        staleness=st.integers(0, 2), spares=st.integers(0, 3), weights=st.sampled_from([(1,), (4, 1)])
+        staleness=st.integers(0, 4), spares=st.integers(0, 3), weights=st.sampled_from([(1,), (4, 1)])
     )
     def open(self, staleness, spares, weights):
         self.folder, self.weights = tempfile.TemporaryDirectory(), weights
@@ -196,7 +246,7 @@ class DrawsMachine(RuleBasedStateMachine):
         assert sorted(self.trained) == [
             (name, n) for name, own in places.items() for n in range(own.next) if n not in own.owed
         ]
-        assert all(len(own.owed) <= 15 for own in places.values())
+        assert all(len(own.owed) <= 21 for own in places.values())
 
     @rule()
     def save(self):

@@ -1,8 +1,9 @@
 """The ledger's prompts in flight under `stragglers: replace`, where a prompt belongs to no slot until it is done.
 
 A draw is one place in an environment's order of rows. Its group takes that environment's earliest vacant slot that
-its weights are fresh enough for. If there is none, the group is late, and the row is drawn again. Rows that are late
-again and again are set aside until there are enough for a step, which then waits for them, so none is left out.
+its weights are fresh enough for. If there is none, a fresher group moves to a later step to make room. If none can,
+the group is late, and the row is drawn again. Rows that are late again and again are set aside until there are enough
+for a step, which then waits for them, so none is left out.
 
 The ledger calls these methods within its own transactions.
 """
@@ -26,6 +27,12 @@ CREATE TABLE IF NOT EXISTS draws (
     leased_until REAL NOT NULL DEFAULT 0
 );
 CREATE TABLE IF NOT EXISTS next_draws (environment INTEGER PRIMARY KEY, position INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS last_steps (
+    step INTEGER,
+    slot INTEGER,
+    last INTEGER NOT NULL,  -- The last step that the slot's group is fresh enough for.
+    PRIMARY KEY (step, slot)
+);
 CREATE TABLE IF NOT EXISTS late (
     draw INTEGER PRIMARY KEY,
     dropped_in INTEGER NOT NULL,  -- The step that reports the drop.
@@ -49,6 +56,11 @@ _VACANT = (
 )
 """The slots that any of an environment's draws may take."""
 
+Slot = tuple[int, int]
+"""A step, and a place in its batch."""
+
+_THE_SLOT = "kind = 'train' AND step = ? AND slot = ?"
+
 
 class Draws:
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -56,7 +68,7 @@ class Draws:
 
     def restart(self, places: Mapping[int, Place]) -> None:
         """Forgets all work, and goes on from each environment's place in a checkpoint."""
-        for table in ("draws", "next_draws", "late"):
+        for table in ("draws", "next_draws", "last_steps", "late"):
             self._db.execute(f"DELETE FROM {table}")
         for environment, place in places.items():
             self._db.execute("INSERT INTO next_draws VALUES (?, ?)", (environment, place.next))
@@ -108,7 +120,10 @@ class Draws:
         query = f"SELECT environment, due, dropped FROM draws WHERE {THE_DRAW}"
         if found := self._db.execute(query, task.model_dump()).fetchone():
             environment, due, dropped = found
-            if self._fill(group, environment, due, dropped, schedule.max_staleness):
+            oldest, newest = group.versions
+            last = oldest.step + 1 + schedule.max_staleness
+            if slot := self._room(environment, newest.step, last, published, due):
+                self._fill(slot, newest.step, last, group.model_dump_json().encode(), dropped)
                 self._db.execute("DELETE FROM draws WHERE id = ?", (task.slot,))
                 return
             self._draw_again(task.slot, published)
@@ -128,27 +143,49 @@ class Draws:
         return Late(groups=groups, samples=samples, tokens=tokens)
 
     def commit(self, step: int) -> None:
+        self._db.execute("DELETE FROM last_steps WHERE step <= ?", (step,))
         self._db.execute(
             "DELETE FROM late WHERE coalesce(handed_in, dropped_in + ?) <= ?", (FORGET_STEPS, step)
         )
 
-    def _fill(self, group: Group, environment: int, due: int | None, dropped: str, staleness: int) -> bool:
-        oldest, newest = group.versions
+    def _room(self, environment: int, after: int, last: int, published: int, due: int | None) -> Slot | None:
+        """Returns a slot that a group may take, in a step from `after + 1` to `last`.
+
+        If none is vacant, the freshest group in those steps is copied to a later one, and its slot is returned.
+        """
+        names = {"environment": environment, "after": after, "last": last, "due": due, "next": published + 1}
         own = "FROM slots WHERE kind = 'train' AND step = :due AND outside = :environment AND newest IS NULL"
-        filled = self._db.execute(
-            "UPDATE slots SET newest = :newest, scored_group = :group, dropped = :dropped WHERE rowid = ("
-            f" SELECT rowid {own if due else _VACANT} AND step > :newest AND step <= :last"
-            " ORDER BY step, slot LIMIT 1)",
-            {
-                "environment": environment,
-                "due": due,
-                "newest": newest.step,
-                "last": oldest.step + 1 + staleness,
-                "group": group.model_dump_json().encode(),
-                "dropped": dropped,
-            },
+        vacant: Slot | None = self._db.execute(
+            f"SELECT step, slot {own if due else _VACANT} AND step > :after AND step <= :last"
+            " ORDER BY step, slot LIMIT 1",
+            names,
+        ).fetchone()
+        if vacant or due:
+            return vacant
+        # The trainer may have taken the next step's batch already, so its groups must stay.
+        freshest = self._db.execute(
+            "SELECT step, slot, last FROM last_steps JOIN slots USING (step, slot) WHERE kind = 'train'"
+            " AND outside = :environment AND step > max(:after, :next) AND step <= :last AND last > :last"
+            " ORDER BY last DESC, step DESC, slot LIMIT 1",
+            names,
+        ).fetchone()
+        if not freshest:
+            return None
+        step, slot, own_last = freshest
+        if not (later := self._room(environment, step, own_last, published, None)):
+            return None
+        newest, group, dropped = self._db.execute(
+            f"SELECT newest, scored_group, dropped FROM slots WHERE {_THE_SLOT}", (step, slot)
+        ).fetchone()
+        self._fill(later, newest, own_last, group, dropped)
+        return step, slot
+
+    def _fill(self, slot: Slot, newest: int, last: int, group: bytes, dropped: str) -> None:
+        self._db.execute(
+            f"UPDATE slots SET newest = ?, scored_group = ?, dropped = ? WHERE {_THE_SLOT}",
+            (newest, group, dropped, *slot),
         )
-        return bool(filled.rowcount)
+        self._db.execute("REPLACE INTO last_steps VALUES (?, ?, ?)", (*slot, last))
 
     def _draw_again(self, draw: int, published: int) -> None:
         self._db.execute(
