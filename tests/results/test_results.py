@@ -56,6 +56,21 @@ def test_the_report_says_when_a_long_prompt_is_computed_several_times(prompt, le
 
 
 @pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({}, "a GPU of its own"),
+        ({"weightSync": {"pause": True}}, "training.gpus"),
+        ({"inference": {"gpus": 1}}, "training.gpus"),
+    ],
+)
+def test_the_report_says_when_sampling_stretches_the_update(changes, words):
+    step = {"step_seconds": 20, "wait_seconds": 0.1, "train_seconds": 19.8, "sync_seconds": 0.1}
+    steps = [step | {"completion_length": 600, "gpu_memory_bytes": 1}]
+    spec = harness.spec(training={"maxStaleness": 4, "gpus": 1}, **changes)
+    assert words in bottleneck(Results(None, spec, {}, steps, []))
+
+
+@pytest.mark.parametrize(
     ("length", "keeps", "words"),
     [(1200, False, "keepCaches to true"), (1200, True, "a GPU of its own"), (200, False, "a GPU of its own")],
 )

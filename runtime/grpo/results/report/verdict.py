@@ -65,6 +65,10 @@ def _longest_phase(results: Results) -> str:
             )
         elif spec.training.gradient_checkpointing:
             remedy = "Turn training.gradientCheckpointing off if memory allows, or raise training.gpus."
+        elif spec.training.max_staleness and not (spec.inference.gpus or spec.weight_sync.pause):
+            remedy = (
+                "vLLM samples on the same GPU meanwhile. Give it a GPU of its own with inference.gpus: 1."
+            )
         else:
             remedy = "Raise training.gpus."
         return f"The update is the limit: it takes {share}. {remedy}"
