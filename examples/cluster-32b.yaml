@@ -13,6 +13,7 @@ spec:
     - {builtin: math}
   sampling: {maxTokens: 4096}
   training: {gpus: 8, nodes: 2, promptsPerStep: 128, gradientCheckpointing: true}
+  weightSync: {keepCaches: true}
   inference: {replicas: 4, gpus: 2}
   env: {replicas: 4}
   checkpoint: {everyMinutes: 60}

@@ -10,6 +10,8 @@ spec:
     dataset: {path: /data/gsm8k/train.jsonl, promptField: question, answerField: answer}
     rewards:
     - {builtin: math}
+  training: {stragglers: replace}
+  weightSync: {keepCaches: true}
   inference: {replicas: 2, gpus: 1}
   env: {replicas: 2}
   queueName: research

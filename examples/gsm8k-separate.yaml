@@ -10,5 +10,6 @@ spec:
     evalDataset: {path: openai/gsm8k, config: main, promptField: question, limit: 256}
     rewards:
     - {builtin: math}
-  training: {gpus: 2, promptsPerStep: 64}
+  training: {gpus: 2, promptsPerStep: 64, stragglers: replace}
+  weightSync: {keepCaches: true}
   inference: {gpus: 1, replicas: 2}
