@@ -36,6 +36,8 @@ def profile() -> None:
     for event in profiler.profiler.kineto_results.events():
         if event.device_type() == torch.profiler.DeviceType.CUDA:
             kernels[event.name()] += event.duration_ns() / 1e9
+    if not kernels:
+        return
     found = {"command": sys.argv[:3], "seconds": seconds, "kernels": dict(kernels.most_common())}
     (FOLDER / f"profile-{os.getpid()}.json").write_text(json.dumps(found, indent=1))
 
