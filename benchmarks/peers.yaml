@@ -23,9 +23,9 @@ trl-hybrid:
 trl-hybrid-32:
   options: [--tuned, --correction=none, --no-prefix-cache, --micro-batch=32]
 
-# Liger's kernels replace the compiled layers. It needs `liger-kernel`.
+# This is `trl-tuned-no-correction` with Liger's kernels in place of the compiled layers. It needs `liger-kernel`.
 trl-liger:
-  options: [--liger, --correction=none]
+  options: [--tuned, --liger, --correction=none]
 
 # These three are for the long samples of W2 to W4, of which a micro-batch and the cache hold fewer.
 trl-long-1:
@@ -33,7 +33,7 @@ trl-long-1:
 trl-long-2:
   options: [--tuned, --correction=none, --micro-batch=2, --cache-fraction=0.5]
 trl-long-liger:
-  options: [--liger, --correction=none, --micro-batch=4, --cache-fraction=0.5]
+  options: [--tuned, --liger, --correction=none, --micro-batch=4, --cache-fraction=0.5]
 
 # TRL's asynchronous trainer packs shared prompts once, samples while it trains, and keeps vLLM's caches across a sync.
 trl-async:

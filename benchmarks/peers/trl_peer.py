@@ -115,7 +115,7 @@ def main() -> None:
         "--cache-fraction", type=float, default=1, help="the part of a batch that fits in vLLM's cache"
     )
     parser.add_argument("--tuned", action="store_true", help="compile the layers, and have vLLM make no text")
-    parser.add_argument("--liger", action="store_true", help="use Liger's kernels in the layers")
+    parser.add_argument("--liger", action="store_true", help="use Liger's kernels, and compile no layer")
     parser.add_argument("--no-prefix-cache", action="store_true", help="turn off vLLM's prefix cache")
     args = parser.parse_args()
     spec, base = load_run(args.file, args.set).spec, args.file.parent
@@ -152,6 +152,7 @@ def main() -> None:
         # cuDNN's attention is slow here because it builds a new plan for each new shape of input.
         torch.backends.cuda.enable_cudnn_sdp(False)
         run_experts_in_bf16()
+    if args.tuned and not args.liger:
         for layer in trainer.model.get_decoder().layers:
             for part in parts_to_compile(layer):
                 # Without fullgraph, a part that fails to compile would silently run uncompiled, and slowly.
