@@ -17,6 +17,9 @@ from benchmarks.common import count_steps, read_steps
 from grpo.results.figures import COLD_STEPS, TRAINED_NOTHING, paces, trained_nothing
 from grpo.spec.training import Training
 
+PROFILING = "profile-*.partial"
+"""A process keeps such a file until it has written its profile."""
+
 
 def query_gpu(*fields: str) -> list[str]:
     """Return the first GPU's values of these nvidia-smi fields, or an empty list if there is no GPU."""
@@ -47,7 +50,7 @@ def measure(
 ) -> dict[str, Any]:
     """Run the command and return its figures. It is killed after `training.steps`, and so saves no model.
 
-    It first takes `more_steps`, which are not measured.
+    It first takes `more_steps`, which are not measured, and goes on until its profiles are written.
     """
     step_count, started = training.steps, time.monotonic()
     memory_mib, busy_percent, first_step, done = [], [], None, 0
@@ -55,7 +58,7 @@ def measure(
         (folder / "console.log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=variables) as process,
     ):
-        while done < step_count + more_steps and process.poll() is None:
+        while process.poll() is None and (done < step_count + more_steps or any(folder.glob(PROFILING))):
             time.sleep(0.2)
             done = count_steps(folder)
             if done and first_step is None:

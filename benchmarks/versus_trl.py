@@ -129,7 +129,7 @@ def run_case(name: str, prompts: Path, args: argparse.Namespace) -> dict[str, An
     command = training_command(workload, folder, overrides, case.program)
     result = {"command": command, "empty_caches": not caches.exists()}
     measured = spec.training.model_copy(update={"steps": args.steps})
-    result |= check_token_limit(case, measure(command, folder, variables, measured, 4 if args.profile else 0))
+    result |= check_token_limit(case, measure(command, folder, variables, measured, 2 if args.profile else 0))
     if "steps" in result and not (case.is_peer or args.checkout):
         result["estimated_gpu_gib"] = estimated_gib(spec, folder)
     return result

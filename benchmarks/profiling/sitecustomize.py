@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 FOLDER, STEP = Path(os.environ["PROFILED_RUN"]), int(os.environ["PROFILED_STEP"])
 
@@ -24,6 +25,15 @@ def profile() -> None:
     wait_for(STEP - 3)
     if not (torch := sys.modules.get("torch")) or not torch.cuda.is_initialized():
         return
+    (partial := FOLDER / f"profile-{os.getpid()}.partial").touch()  # The benchmark waits while this exists.
+    try:
+        if (found := record(torch))["kernels"]:
+            partial.with_suffix(".json").write_text(json.dumps(found, indent=1))
+    finally:
+        partial.unlink()
+
+
+def record(torch: Any) -> dict[str, Any]:
     wait_for(STEP - 2)
     profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
     profiler.prepare_trace()  # This takes seconds, and so has a step to itself.
@@ -36,10 +46,7 @@ def profile() -> None:
     for event in profiler.profiler.kineto_results.events():
         if event.device_type() == torch.profiler.DeviceType.CUDA:
             kernels[event.name()] += event.duration_ns() / 1e9
-    if not kernels:
-        return
-    found = {"command": sys.argv[:3], "seconds": seconds, "kernels": dict(kernels.most_common())}
-    (FOLDER / f"profile-{os.getpid()}.json").write_text(json.dumps(found, indent=1))
+    return {"command": sys.argv[:3], "seconds": seconds, "kernels": dict(kernels.most_common())}
 
 
 def start() -> None:

@@ -50,6 +50,16 @@ def test_a_step_that_trained_nothing_fails_its_case(tmp_path, fault):
     )
 
 
+def test_a_run_is_not_killed_before_its_profile_is_written(tmp_path):
+    (partial := tmp_path / "profile-1.partial").touch()
+    (tmp_path / "metrics.jsonl").write_text((json.dumps(STEADY) + "\n") * (COLD_STEPS + 1))
+    script = f"import os, time; time.sleep(1); os.remove({str(partial)!r}); time.sleep(600)"
+    result = measure(
+        [sys.executable, "-c", script], tmp_path, dict(os.environ), Training(steps=COLD_STEPS + 1)
+    )
+    assert "steps" in result and not partial.exists()
+
+
 def test_a_run_that_ends_early_fails_its_case(tmp_path):
     assert "console.log" in measured(tmp_path, [STEADY], missing=1)["error"]
 
