@@ -66,6 +66,17 @@ class Run:
         self.publish()
         return Batch(missing=0, groups=groups, dropped=dropped, late=late)
 
+    def train_without_the_first(self, steps):
+        """Returns the first draw, which stays unfinished, the draws leased after the last step, and the batches."""
+        slow, *fast = self.lease()
+        batches = []
+        for _ in range(steps):
+            for each in fast:
+                self.finish(*each)
+            batches.append(self.train())
+            fast = self.lease()
+        return slow, fast, batches
+
 
 def positions(items):
     return [each.position if isinstance(each, Group) else each[0].draw.position for each in items]
@@ -107,13 +118,7 @@ def test_a_straggler_joins_a_later_step_while_it_is_fresh_enough(tmp_path):
 def test_a_group_is_not_late_while_the_trainer_has_yet_to_take_a_step_that_it_fits(tmp_path, staleness):
     """The trainer is the slowest here, so fresher groups have filled every step that the straggler may join."""
     run = Run(tmp_path, maxStaleness=staleness)
-    slow, *fast = run.lease()
-    batches = []
-    for _ in range(staleness - 1):
-        for each in fast:
-            run.finish(*each)
-        batches.append(run.train())
-        fast = run.lease()
+    slow, fast, batches = run.train_without_the_first(steps=staleness - 1)
     run.finish(*fast[0])
     run.finish(*slow)
     run.finish(*fast[1])
@@ -126,12 +131,7 @@ def test_a_group_is_not_late_while_the_trainer_has_yet_to_take_a_step_that_it_fi
 def test_fresher_groups_make_room_for_each_other_in_turn(tmp_path):
     """The group in the straggler's last step can move only one step on, where it needs room too."""
     run = Run(tmp_path, maxStaleness=3, promptsPerStep=1)
-    slow, *fast = run.lease()
-    for _ in range(2):
-        for each in fast:
-            run.finish(*each)
-        run.train()
-        fast = run.lease()
+    slow, fast, _ = run.train_without_the_first(steps=2)
     run.finish(*fast[0])
     run.finish(*slow)
     assert [positions(run.train().groups) for _ in range(4)] == [[3], [0], [4], [5]]
@@ -139,12 +139,7 @@ def test_fresher_groups_make_room_for_each_other_in_turn(tmp_path):
 
 def test_a_batch_that_the_trainer_may_have_taken_never_changes(tmp_path):
     run = Run(tmp_path, maxStaleness=2, promptsPerStep=1)
-    slow, *fast = run.lease()
-    for _ in range(2):
-        for each in fast:
-            run.finish(*each)
-        run.train()
-        fast = run.lease()
+    slow, fast, _ = run.train_without_the_first(steps=2)
     taken = run.ledger.batch("train", 3)
     run.finish(*slow)
     assert len(taken[0]) == 1 and run.ledger.batch("train", 3) == taken
@@ -246,7 +241,8 @@ class DrawsMachine(RuleBasedStateMachine):
         assert sorted(self.trained) == [
             (name, n) for name, own in places.items() for n in range(own.next) if n not in own.owed
         ]
-        assert all(len(own.owed) <= 21 for own in places.values())
+        further_batches = max(run.spec.training.max_staleness - 2, 0)
+        assert all(len(own.owed) <= 15 + 3 * further_batches for own in places.values())
 
     @rule()
     def save(self):
