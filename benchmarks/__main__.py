@@ -12,6 +12,7 @@ BENCHMARKS = {
     "versus-trl": "Compare training speed with TRL's on one workload (GPU).",
     "learning": "Compare a small model's reward curve with TRL's (GPU).",
     "sampling": "Time vLLM alone, and with FP8 or speculative decoding (GPU).",
+    "shared-prompts": "Time vLLM's attention with and without reading a prompt once for its group (GPU).",
     "update": "Time and profile the trainer's update alone, on long prompts (GPU).",
     "accuracy": "Measure GSM8K accuracy before and after training (GPU).",
     "large-dataset": "Time validation and a worker's restart on millions of rows (CPU).",

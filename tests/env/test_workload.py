@@ -61,6 +61,11 @@ def test_the_model_length_follows_from_the_longest_prompt_even_if_held_out(load)
     assert (inputs.max_model_len, inputs.eval_rows) == (len("write 15") + 8, 16)
 
 
+def test_the_mean_prompt_is_that_of_the_rows_that_are_trained(load):
+    rows = jsonl({"prompt": "a" * length} for length in (10, 30, 99))
+    assert load(rows, {"chatTemplate": False, "maxPromptTokens": 50}).inputs.mean_prompt == 20
+
+
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [

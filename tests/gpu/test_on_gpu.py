@@ -108,6 +108,12 @@ TENSOR_PARALLEL = {"inference": {"gpus": 2, "extraArgs": [*ON_ONE_CARD.split(), 
 DATA_PARALLEL = {"inference": {"gpus": 1, "dataParallel": 2, "extraArgs": ON_ONE_CARD.split()}}
 KEPT_CACHES = {"weightSync": {"keepCaches": True}, "training": {"maxStaleness": 1, "stragglers": "replace"}}
 CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
+LONG_PROMPTS = {
+    "files": {
+        name: jsonl({"prompt": f"{n} " * 1100 + words, "answer": n} for n in range(10))
+        for name, words in (("train.jsonl", "say"), ("test.jsonl", "write"))
+    }
+}
 ADAPTED_EXPERTS = {"training": {"lora": {"experts": True}, "learningRate": 3e-3}}
 
 
@@ -176,6 +182,8 @@ def start_on_gpu(start, tmp_path, monkeypatch):
         ),
         pytest.param("llama", True, {"algorithm": {"advantage": "rloo"}}, id="rloo"),
         pytest.param("llama", True, {"algorithm": {"advantage": "reinforce_plus_plus"}}, id="whitened"),
+        pytest.param("llama", True, LONG_PROMPTS, id="long-prompts"),
+        pytest.param("qwen3_5_text", True, LONG_PROMPTS, id="hybrid-long-prompts"),
         pytest.param("wrapped", False, {}, id="wrapped"),
         pytest.param("qwen3_moe", False, {}, id="experts"),
         pytest.param("qwen3_moe", False, LORA | ADAPTED_EXPERTS, id="adapted-experts"),
@@ -195,6 +203,7 @@ def test_a_run_learns(start_on_gpu, model_type, tied, changes):
     assert addresses <= {"127.0.0.1", "::1", *(["::"] if changes is DATA_PARALLEL else [])}
     logs = "".join(log.read_text() for log in run.output.glob("logs/*"))
     assert "stock scheduler" not in logs and "plain path" not in logs
+    assert ("LongPromptExtension" in logs) == (changes is LONG_PROMPTS)
 
 
 @pytest.mark.parametrize(

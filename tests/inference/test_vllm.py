@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import json
 import os
+import pydoc
 import threading
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from harness import document, inputs, merged, served, spec, until
 
 from grpo.clients.messages import Version
 from grpo.clients.replica import ALIVE, GENERATE, LABEL, Generation, Logprobs, ReplicaControl
+from grpo.inference.extension import LongPromptExtension, WorkerExtension
 from grpo.inference.gate import VllmGate
 from grpo.inference.server import Server
 from grpo.inference.vllm import arguments
@@ -118,14 +120,14 @@ def command(monkeypatch, tmp_path):
     )
     monkeypatch.setenv("GRPO_STATE", str(tmp_path))
 
-    def command(model, version=None, **changes):
+    def command(model, version=None, mean_prompt=0, **changes):
         run = parse_run(document(**merged({"training": {"gpus": 1}, "inference": {"gpus": 1}}, changes)))
         with bind(LOOPBACK) as address:
             settings = Settings(run, plan(run.spec), tmp_path, "", "", LOOPBACK, tmp_path)
             return arguments.serve_arguments(
                 settings,
                 Pretrained(str(model), None, images=settings.spec.images),
-                inputs(),
+                inputs(mean_prompt=mean_prompt),
                 address,
                 version,
             )
@@ -161,6 +163,23 @@ def test_the_fullest_batch_has_a_cuda_graph(command, model, prompts, largest):
 def test_a_users_own_graphs_take_the_place_of_ours(command, model, extra):
     assert not any(
         "cudagraph_capture_request" in each for each in command(model, inference={"extraArgs": extra})
+    )
+
+
+@pytest.mark.parametrize(
+    ("mean_prompt", "changes", "shared"),
+    [
+        (arguments.LONG_PROMPT_TOKENS, {}, True),
+        (arguments.LONG_PROMPT_TOKENS - 1, {}, False),
+        (6000, {"inference": {"scheduler": "stock"}}, False),
+        (6000, {"environment": {"agent": "agent.py:Agent"}}, False),
+        (6000, {"sampling": {"groupSize": 1}, "algorithm": {"advantage": "critic"}}, False),
+    ],
+)
+def test_only_long_prompts_of_single_turns_are_shared(command, model, mean_prompt, changes, shared):
+    flags = dict(each.partition("=")[::2] for each in command(model, mean_prompt=mean_prompt, **changes))
+    assert pydoc.locate(flags["--worker-extension-cls"]) is (
+        LongPromptExtension if shared else WorkerExtension
     )
 
 

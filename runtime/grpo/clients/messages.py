@@ -248,6 +248,8 @@ class Inputs(Message):
     """The size of one token's routing, or 0 if the run replays none."""
     longest_prompt: Count = 0
     """The tokens of the datasets' longest prompt, or 0 if that is not known."""
+    mean_prompt: Count = 0
+    """The mean tokens of a training prompt, in the environment with the shortest ones, or 0 if that is not known."""
 
     def why_untrainable(self, group: Group) -> str | None:
         """Returns why the model cannot be trained on this group, or None if it can."""

@@ -160,7 +160,7 @@ class Workload:
     def _measure(self) -> None:
         """Makes the checks that only training needs, which go through every row, and sets `inputs`."""
         require_weights(self.model, POLICY)
-        max_model_len, longest_prompt = self._lengths()
+        max_model_len, longest_prompt, mean_prompt = self._lengths()
         if self._has_images:
             self.model = self._seeing
         elif not isinstance(self._sight, str):
@@ -179,6 +179,7 @@ class Workload:
         self.inputs = Inputs(
             max_model_len=max_model_len,
             longest_prompt=longest_prompt,
+            mean_prompt=mean_prompt,
             vocabulary=self.config.get_text_config().vocab_size,
             eval_rows=sum(each.eval_rows for each in self.environments),
             images=self._has_images,
@@ -264,18 +265,19 @@ class Workload:
             environment.refuse_mapping(table, found.mapping)
         return found
 
-    def _lengths(self) -> tuple[int, int]:
-        """Returns `maxModelLen`, and the length of the datasets' longest prompt."""
+    def _lengths(self) -> tuple[int, int, int]:
+        """Returns `maxModelLen`, and the `longest_prompt` and `mean_prompt` of the inputs."""
         spec, context = self.spec, getattr(self.config.get_text_config(), "max_position_embeddings", None)
         chosen, field = spec.inference.max_model_len, "spec.sampling.maxTokens"
         needed, budget = spec.sampling.max_tokens + 1, f"maxTokens is {spec.sampling.max_tokens}"
-        longest_prompt = 0
+        longest_prompt, means = 0, []
         for loaded in self.environments:
             for table in loaded.tables:
                 own = table is loaded.evaluated and spec.evaluation.max_tokens
                 found, completion = self._survey(loaded, table), own or spec.sampling.max_tokens
                 longest, where = found.longest, found.longest_at
                 longest_prompt = max(longest_prompt, longest)
+                means += [found.mean] if table is loaded.train else []
                 if longest + completion > needed:
                     needed, field = (
                         longest + completion,
@@ -296,7 +298,7 @@ class Workload:
             if each.makes_prompts:
                 unseen = UNSEEN_PROGRAM_TOKENS if each.runs_a_program else UNSEEN_PROMPT_TOKENS
                 needed = min(max(needed, spec.longest_completion + unseen), context or 2**31)
-        return chosen or needed, longest_prompt
+        return chosen or needed, longest_prompt, min(means, default=0)
 
 
 def _require_rows_to_evaluate(spec: RunSpec, tables: Iterable[Tables]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from grpo.inference.vllm import routing_rows, sampler_tuning
+from grpo.inference.vllm import routing_rows, sampler_tuning, shared_prompts
 from grpo.models.tensors.vllm_names import blocks_of, checkpoint_views
 from grpo.plumbing.telemetry import gpu_memory
 from grpo.sync import checkpoint, lora, proof, shared
@@ -51,3 +51,9 @@ class WorkerExtension:
     def grpo_adapter_fingerprints(self, wholes: dict[str, proof.Shape]) -> proof.Fingerprints:
         """Each worker keeps the whole adapter."""
         return proof.fingerprints(lora.newest_in_vllm(self))
+
+
+class LongPromptExtension(WorkerExtension):
+    def init_worker_extension(self: Any) -> None:
+        WorkerExtension.init_worker_extension(self)
+        shared_prompts.install()

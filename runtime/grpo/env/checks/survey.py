@@ -36,6 +36,8 @@ class Survey(BaseModel):
     longest: int = 0
     """The length in tokens of the longest prompt that is not left out."""
     longest_at: str = ""
+    mean: int = 0
+    """The mean length of the prompts that are not left out."""
     mapping: str | None = None
     """The first row whose answer is a mapping, and that mapping's keys."""
     tools_at: str | None = None
@@ -86,7 +88,7 @@ def _measure(
     environment: LoadedEnvironment, table: Table, new_album: NewAlbum, progress: Progress, folder: Path
 ) -> None:
     found, left_out, limit = Survey(), array.array("q"), environment.spec.max_prompt_tokens or 2**31
-    without_function: dict[str, str] = {}
+    tokens, without_function = 0, dict[str, str]()
     known = {each["function"]["name"] for each in environment.shared_schemas}
     for rows, prompts in _batches(table, _rendered(environment, table, new_album, found)):
         for row, token_ids in zip(rows, environment.chat.encode(prompts), strict=True):
@@ -95,6 +97,7 @@ def _measure(
             if len(token_ids) > limit:
                 left_out.append(row.index)
                 continue
+            tokens += len(token_ids)
             if len(token_ids) > found.longest:
                 found.longest, found.longest_at = len(token_ids), row.where
             found.mapping = found.mapping or row.mapping
@@ -119,6 +122,7 @@ def _measure(
         if len(left_out) == table.count:
             raise SpecError(message)
         found.warnings.append(message)
+    found.mean = tokens // max(table.count - len(left_out), 1)
     np.save(folder / "left_out.npy", np.array(left_out, np.int64))
     (folder / "survey.json").write_text(found.model_dump_json(), encoding="utf-8")
 

@@ -18,7 +18,7 @@ from grpo.models.sizing.memory import BLOCK_TOKENS, TRANSFER_BYTES, cache_bytes,
 from grpo.models.sizing.shape import Shape
 from grpo.plumbing.settings import Settings
 from grpo.spec.plan import Variable
-from grpo.spec.run import POLICY, Inference
+from grpo.spec.run import POLICY, Inference, RunSpec
 from grpo.spec.vllm_flags import spelling_in
 
 SPEED_FLAGS = {
@@ -33,6 +33,9 @@ get a process, they and the GPU each work on a different token, and there are fe
 UNSPLIT_FLAG, UNSPLIT_TOKENS = "--attention-config.flash_attn_max_num_splits_for_cuda_graph", 2048
 """FlashAttention 3 may split a context, and each layer then runs a kernel to join the parts. The flag turns that
 off for contexts of up to this many tokens, which do not need it."""
+
+LONG_PROMPT_TOKENS = 2048
+"""From this mean length on, reading a prompt once for its group saves more than the further kernels cost."""
 
 DECODE_SIZES = (
     1,
@@ -80,6 +83,15 @@ def scheduler_class(inference: Inference) -> str | None:
         log.warning("using vLLM's stock scheduler, since the bundling one does not know vLLM %s", release)
         return None
     return "grpo.inference.vllm.scheduler.BundlingScheduler"
+
+
+def shares_long_prompts(spec: RunSpec, inputs: Inputs) -> bool:
+    """Only samples that start together are neighbours in vLLM's batch, which an episode's later turns are not."""
+    return (
+        inputs.mean_prompt >= LONG_PROMPT_TOKENS
+        and spec.sampling.group_size > 1
+        and not any(each.tools or each.makes_prompts for each in spec.environments)
+    )
 
 
 def graph_flags(sequences: int) -> dict[str, object]:
@@ -193,6 +205,8 @@ def serve_arguments(
         model, has_weights = own_folder(settings, model, version)
         chosen["--load-format"] = None if has_weights else "dummy"
     chosen |= flags(settings, model, inputs.max_model_len)
+    if chosen["--scheduler-cls"] and shares_long_prompts(settings.spec, inputs):
+        chosen["--worker-extension-cls"] = "grpo.inference.extension.LongPromptExtension"
     if Experts.of(config):
         chosen["--moe-backend"] = "triton"  # The others rearrange the experts' weights after loading them.
     if replayed(settings.spec, config):
