@@ -115,6 +115,7 @@ def changed(**fields):
         (changed(observed=[[1, 9]]), "identity", 422, "observed must be spans"),
         (changed(text="\ud83d"), "identity", 422, "samples.0.text"),
         (changed(token_ids=[1, 47]), "identity", 422, "token 47 is not among"),
+        (changed(prompt_ids=[48, 1]), "identity", 422, "token 48 is not among"),
         (changed(token_ids=[1] * 99, logprobs=None), "identity", 422, "maxModelLen is 64"),
         (changed(token_ids=["x"] * 10**6), "identity", 422, "token_ids.0"),
         (lambda _: b" " * (body_limit(SPEC) + 1), "identity", 413, "over the limit"),

@@ -253,13 +253,15 @@ class Inputs(Message):
 
     def why_untrainable(self, group: Group) -> str | None:
         """Returns why the model cannot be trained on this group, or None if it can."""
+        in_shared_prompt = max(group.prompt_ids)
         for each in group.sequences:
             prompt_ids = each.prompt_ids or group.prompt_ids
+            in_prompt = max(each.prompt_ids) if each.prompt_ids else in_shared_prompt
             if (length := len(prompt_ids) + len(each.token_ids)) > self.max_model_len:
                 return (
                     f"a sequence has {length} tokens, and spec.inference.maxModelLen is {self.max_model_len}"
                 )
-            if (highest := max(max(prompt_ids), max(each.token_ids))) >= self.vocabulary:
+            if (highest := max(in_prompt, max(each.token_ids))) >= self.vocabulary:
                 return f"the token {highest} is not among the model's {self.vocabulary}"
             rows = ((each.routing, len(each.token_ids)), (each.prompt_routing, len(prompt_ids) - 1))
             if self.routing_bytes and any(
