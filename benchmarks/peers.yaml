@@ -39,6 +39,11 @@ trl-long-liger:
 trl-async:
   peer: trl_async
   overrides: [training.maxStaleness=4]
+# With fewer samples in flight, a long one ends sooner, and is less often dropped as too stale.
+trl-async-512:
+  peer: trl_async
+  overrides: [training.maxStaleness=4]
+  options: [--rollouts=512]
 trl-async-1:
   peer: trl_async
   overrides: [training.maxStaleness=1]

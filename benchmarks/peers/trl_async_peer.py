@@ -96,7 +96,11 @@ def start_vllm(spec: RunSpec, port: int) -> None:
 
 
 def main() -> None:
-    args = option_parser(__doc__).parse_args()
+    parser = option_parser(__doc__)
+    parser.add_argument(
+        "--rollouts", type=int, help="the most samples in flight; by default, as many as ours"
+    )
+    args = parser.parse_args()
     run, base, port = load_run(args.file, args.set), args.file.parent, free_port(LOOPBACK)
     spec = run.spec
     start_vllm(spec, port)
@@ -119,7 +123,7 @@ def main() -> None:
         learning_rate=spec.training.learning_rate,
         token_budget=pack_tokens,
         gradient_accumulation_steps=round(int(run.metadata.annotations["stepTokens"]) / pack_tokens),
-        max_concurrent_rollouts=sequences_in_flight(spec),
+        max_concurrent_rollouts=args.rollouts or sequences_in_flight(spec),
         max_staleness=spec.training.max_staleness,
         vllm_server_base_url=f"http://{LOOPBACK}:{port}",
         score_centering=False,
