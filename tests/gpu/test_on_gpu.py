@@ -109,10 +109,11 @@ DATA_PARALLEL = {"inference": {"gpus": 1, "dataParallel": 2, "extraArgs": ON_ONE
 KEPT_CACHES = {"weightSync": {"keepCaches": True}, "training": {"maxStaleness": 1, "stragglers": "replace"}}
 CHECKPOINT, LORA = ({"weightSync": {"mode": mode}} for mode in ("checkpoint", "lora"))
 LONG_PROMPTS = {
+    "training": {"promptsPerStep": 8},
     "files": {
-        name: jsonl({"prompt": f"{n} " * 1100 + words, "answer": n} for n in range(10))
+        name: jsonl({"prompt": f"{n} " * 2100 + words, "answer": n} for n in range(10))
         for name, words in (("train.jsonl", "say"), ("test.jsonl", "write"))
-    }
+    },
 }
 ADAPTED_EXPERTS = {"training": {"lora": {"experts": True}, "learningRate": 3e-3}}
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.mark.parametrize("rows", [1, 7, 160])
+@pytest.mark.parametrize("rows", [shared_prompts.FULL_BATCH, 160])
 @pytest.mark.parametrize(
     ("heads", "key_heads", "width", "more"),
     [

@@ -1,4 +1,5 @@
 import random
+from unittest import mock
 
 import paged
 import pytest
@@ -50,6 +51,15 @@ def test_a_group_reads_its_whole_prompt_together_whatever_stands_beside_it():
     shared, own = split(table, torch.full([14], 4 * BLOCK + 1), torch.arange(15), BLOCK)
     assert [each for each in shared["cu_seqlens_q"].diff().tolist() if each] == [3, 1, 8, 2]
     assert own["seqused_k"].tolist() == [1] * 14
+
+
+@pytest.mark.parametrize(("rows", "kernels"), [(8, 1), (9, 2)])
+def test_a_small_batch_is_not_split(rows, kernels):
+    attend = mock.Mock(wraps=paged.attend)
+    SharedPrompts(attend, merge, least_rows=9)(
+        **paged.layer(rows, BLOCK) | paged.batch(random.Random(0), rows, BLOCK)
+    )
+    assert attend.call_count == kernels
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ UNSPLIT_FLAG, UNSPLIT_TOKENS = "--attention-config.flash_attn_max_num_splits_for
 """FlashAttention 3 may split a context, and each layer then runs a kernel to join the parts. The flag turns that
 off for contexts of up to this many tokens, which do not need it."""
 
-LONG_PROMPT_TOKENS = 2048
-"""From this mean length on, reading a prompt once for its group saves more than the further kernels cost."""
+LONG_PROMPT_TOKENS = 4096
+"""From this mean length on, reading a prompt once for its group in a full batch saves more than it costs."""
 
 DECODE_SIZES = (
     1,

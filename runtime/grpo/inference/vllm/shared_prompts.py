@@ -14,6 +14,8 @@ from torch.nn.functional import pad
 
 RUN_SAMPLES = 8
 """At most this many neighbours in the batch read their shared blocks together."""
+FULL_BATCH = 48
+"""A batch of fewer samples saves less than the further kernels cost."""
 
 Arguments = dict[str, Any]
 
@@ -22,7 +24,8 @@ def install() -> None:
     from vllm.v1.attention.backends import flash_attn
     from vllm.v1.attention.ops.merge_attn_states import merge_attn_states
 
-    flash_attn.flash_attn_varlen_func = SharedPrompts(flash_attn.flash_attn_varlen_func, merge_attn_states)
+    attend = flash_attn.flash_attn_varlen_func
+    flash_attn.flash_attn_varlen_func = SharedPrompts(attend, merge_attn_states, FULL_BATCH)
 
 
 def split(table: Tensor, lengths: Tensor, query_starts: Tensor, block: int) -> tuple[Arguments, Arguments]:
@@ -69,13 +72,13 @@ def can_split(given: Arguments) -> bool:
 class SharedPrompts:
     """Takes the place of `flash_attn_varlen_func`. The first layer of a step splits the batch for all the others."""
 
-    def __init__(self, attend: Callable[..., Any], merge: Callable[..., None]) -> None:
-        self._attend, self._merge = attend, merge
+    def __init__(self, attend: Callable[..., Any], merge: Callable[..., None], least_rows: int = 1) -> None:
+        self._attend, self._merge, self._least_rows = attend, merge, least_rows
         self._table: Tensor | None = None
         self._layers: set[int] = set()
 
     def __call__(self, *positional: Any, **given: Any) -> Any:
-        if positional or not can_split(given):
+        if positional or not can_split(given) or len(given["block_table"]) < self._least_rows:
             return self._attend(*positional, **given)
         table, keys, output = given["block_table"], given["k"], given["out"]
         # A layer that comes again begins another step, even with the same tensors, as when a graph is captured.
