@@ -1,8 +1,8 @@
 """Has vLLM's attention read a long prompt's cache once for the samples that share it, and not once for each.
 
-A decoding step attends to the shared blocks and to each sample's own blocks apart, and merges the two results, as in
-Hydragen (arXiv:2402.05099). Blocks count as shared only if they are the same memory, so the result is that of vLLM's
-own attention, up to rounding. Everything is worked out on the GPU, and so can be part of a CUDA graph.
+A decoding step attends to the shared blocks and to each sample's own blocks apart, and merges the two results. Blocks
+count as shared only if they are the same memory, so the result is that of vLLM's own attention, up to rounding.
+Everything is worked out on the GPU, and so can be part of a CUDA graph.
 """
 
 from collections.abc import Callable
