@@ -135,6 +135,10 @@ def command(monkeypatch, tmp_path):
     return command
 
 
+def by_name(flags):
+    return dict(each.partition("=")[::2] for each in flags)
+
+
 @pytest.mark.parametrize("mode", ["nccl", "lora"])
 def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
     extra = ["--max-num-batched-tokens", "4096", "--served-model-name=a b; c"]
@@ -154,7 +158,7 @@ def test_users_flags_are_passed_on_and_cannot_repeat_ours(command, model, mode):
 @pytest.mark.parametrize(("prompts", "largest"), [(1, 64), (35, 560), (500, 1024)])
 def test_the_fullest_batch_has_a_cuda_graph(command, model, prompts, largest):
     given = command(model, training={"promptsPerStep": prompts, "maxStaleness": 1}, sampling={"groupSize": 8})
-    flags = dict(each.partition("=")[::2] for each in given)
+    flags = by_name(given)
     sizes = json.loads(flags["--compilation-config.decode_cudagraph_capture_request_sizes"])
     assert sizes == sorted(set(sizes)) and sizes[-1] == int(flags["--max-num-seqs"]) == largest
 
@@ -177,7 +181,7 @@ def test_a_users_own_graphs_take_the_place_of_ours(command, model, extra):
     ],
 )
 def test_only_long_prompts_of_single_turns_are_shared(command, model, mean_prompt, changes, shared):
-    flags = dict(each.partition("=")[::2] for each in command(model, mean_prompt=mean_prompt, **changes))
+    flags = by_name(command(model, mean_prompt=mean_prompt, **changes))
     assert pydoc.locate(flags["--worker-extension-cls"]) is (
         LongPromptExtension if shared else WorkerExtension
     )
@@ -225,10 +229,7 @@ def test_on_a_gpu_that_is_listed_twice_the_cache_has_a_fixed_size(command, model
     ],
 )
 def test_on_a_gpu_of_its_own_vllm_leaves_room_for_a_sync(command, model, changes, share):
-    assert (
-        dict(flag.partition("=")[::2] for flag in command(model, **changes)).get("--gpu-memory-utilization")
-        == share
-    )
+    assert by_name(command(model, **changes)).get("--gpu-memory-utilization") == share
 
 
 @pytest.mark.parametrize(

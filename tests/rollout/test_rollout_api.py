@@ -137,6 +137,11 @@ def test_a_bad_request_is_refused_clearly_and_changes_nothing(
     assert list(ledger._db.iterdump()) == before
 
 
+def test_a_groups_shared_prompt_must_be_in_the_vocabulary():
+    assert "token 47 is not among" in inputs().why_untrainable(group(prompt_ids=(47, 3)))
+    assert inputs().why_untrainable(group(prompt_ids=(46, 3))) is None
+
+
 def test_json_that_is_nested_without_end_is_refused(url):
     assert urllib3.request("POST", f"{url}/groups", body=b"[" * 100_000, headers=HEADERS).status in (400, 422)
 

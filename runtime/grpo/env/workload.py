@@ -277,7 +277,8 @@ class Workload:
                 found, completion = self._survey(loaded, table), own or spec.sampling.max_tokens
                 longest, where = found.longest, found.longest_at
                 longest_prompt = max(longest_prompt, longest)
-                means += [found.mean] if table is loaded.train else []
+                if table is loaded.train:
+                    means.append(found.mean)
                 if longest + completion > needed:
                     needed, field = (
                         longest + completion,

@@ -264,6 +264,11 @@ class RunSpec(ClusterFields):
         return max(self.sampling.max_tokens, self.evaluation.max_tokens or 0)
 
     @property
+    def single_turns(self) -> bool:
+        """Whether every sample is one answer to a dataset's prompt, which its whole group shares."""
+        return not any(each.tools or each.makes_prompts for each in self.environments)
+
+    @property
     def sandbox_in_use(self) -> Sandbox | None:
         runs_code = any(
             reward.builtin == "code" for each in self.environments for reward in each.rewards or ()

@@ -88,7 +88,8 @@ def _measure(
     environment: LoadedEnvironment, table: Table, new_album: NewAlbum, progress: Progress, folder: Path
 ) -> None:
     found, left_out, limit = Survey(), array.array("q"), environment.spec.max_prompt_tokens or 2**31
-    tokens, without_function = 0, dict[str, str]()
+    tokens = 0
+    without_function: dict[str, str] = {}
     known = {each["function"]["name"] for each in environment.shared_schemas}
     for rows, prompts in _batches(table, _rendered(environment, table, new_album, found)):
         for row, token_ids in zip(rows, environment.chat.encode(prompts), strict=True):

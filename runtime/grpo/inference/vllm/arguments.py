@@ -87,11 +87,7 @@ def scheduler_class(inference: Inference) -> str | None:
 
 def shares_long_prompts(spec: RunSpec, inputs: Inputs) -> bool:
     """Only samples that start together are neighbours in vLLM's batch, which an episode's later turns are not."""
-    return (
-        inputs.mean_prompt >= LONG_PROMPT_TOKENS
-        and spec.sampling.group_size > 1
-        and not any(each.tools or each.makes_prompts for each in spec.environments)
-    )
+    return inputs.mean_prompt >= LONG_PROMPT_TOKENS and spec.sampling.group_size > 1 and spec.single_turns
 
 
 def graph_flags(sequences: int) -> dict[str, object]:

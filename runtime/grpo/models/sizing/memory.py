@@ -53,7 +53,7 @@ def cache_bytes(
     dtype_bytes = plan(spec).dtype_bytes
     per_token, page = shape.cache_bytes_per_token(dtype_bytes), page_bytes(shape, dtype_bytes)
     tokens: float = max_model_len
-    if not any(each.tools or each.makes_prompts for each in spec.environments):
+    if spec.single_turns:
         prompt = max(max_model_len - spec.longest_completion, 0)
         tokens += min(longest_prompt or prompt, prompt) / spec.sampling.group_size - prompt
     # Older batches count as half, since they are partly done. If the cache runs out, vLLM makes some samples wait.
