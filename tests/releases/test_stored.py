@@ -22,7 +22,7 @@ from grpo.trainer.learning.rank_group import JoinedRanks
 from grpo.trainer.saving import checkpoints
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/surface.json"))
-CHECKPOINT_FORMATS = {"0.1.0": 1}
+CHECKPOINT_FORMATS = {"0.1.0": 1, "0.2.0": 2}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)

@@ -1,0 +1,36 @@
+apiVersion: grpo.dev/v1alpha1
+kind: GRPORun
+metadata:
+  name: lora
+spec:
+  model:
+    name: model
+  environments:
+  - name: digits
+    dataset:
+      path: train.csv
+    evalDataset:
+      path: test.csv
+    rewards:
+    - function: rewards.py:digits
+    - function: rewards.py:short
+      weight: 0.5
+  seed: 7
+  sampling:
+    groupSize: 4
+    maxTokens: 8
+  training:
+    steps: 4
+    promptsPerStep: 2
+    learningRate: 0.01
+    gpus: 0
+    maxStaleness: 0
+    lora:
+      rank: 2
+      alpha: 4
+  evaluation:
+    everySteps: 2
+    passAt:
+    - 1
+  env:
+    processes: 4
